@@ -1,0 +1,25 @@
+"""Every error that tokensvc raises on purpose."""
+
+
+class TokensvcError(Exception):
+    """Base of the errors below. The message is meant for the user."""
+
+
+class InvalidInputError(TokensvcError, ValueError):
+    """The caller sent something that cannot be used. `field` is a path such as `request.messages[2].content`."""
+
+    def __init__(self, field: str, cause: str) -> None:
+        super().__init__(field, cause)
+        self.field = field
+        self.cause = cause
+
+    def __str__(self) -> str:
+        return f"{self.field}: {self.cause}"
+
+
+class NotFoundError(TokensvcError, LookupError):
+    """Nothing is stored under that name."""
+
+
+class StorageError(TokensvcError):
+    """The database cannot be used now. Nothing was written, so the call can be repeated."""
