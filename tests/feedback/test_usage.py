@@ -1,0 +1,170 @@
+import json
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tokensvc.errors import InvalidInputError
+from tokensvc.feedback import read_cache_reads, read_error, read_usage
+
+CHAT = {"prompt_tokens": 1000, "completion_tokens": 50, "prompt_tokens_details": {"cached_tokens": 300}}
+ANTHROPIC = {
+    "input_tokens": 600,
+    "cache_read_input_tokens": 300,
+    "cache_creation_input_tokens": 100,
+    "output_tokens": 50,
+}
+GEMINI = {
+    "promptTokenCount": 1000,
+    "cachedContentTokenCount": 300,
+    "candidatesTokenCount": 20,
+    "thoughtsTokenCount": 30,
+}
+RESPONSES = {"input_tokens": 1000, "input_tokens_details": {"cached_tokens": 300}, "output_tokens": 50}
+START = {"type": "message_start", "message": {"usage": ANTHROPIC | {"output_tokens": 1}}}
+DELTA = {"type": "message_delta", "usage": {"input_tokens": None, "output_tokens": 50}}
+
+# Every one of these is a prompt of 1,000 tokens, 300 of them read from the cache, and 50 tokens of output.
+SHAPES = {
+    "openai chat": CHAT,
+    "openai responses": RESPONSES,
+    "anthropic": ANTHROPIC,
+    "bedrock": {"inputTokens": 600, "cacheReadInputTokens": 300, "cacheWriteInputTokens": 100, "outputTokens": 50},
+    "gemini": GEMINI | {"toolUsePromptTokenCount": 70, "totalTokenCount": 1120},
+    "gemini python": {"prompt_token_count": 1000, "cached_content_token_count": 300, "candidates_token_count": 50},
+    "deepseek": {
+        "prompt_tokens": 1000,
+        "prompt_cache_hit_tokens": 300,
+        "prompt_cache_miss_tokens": 700,
+        "completion_tokens": 50,
+    },
+    "openrouter": CHAT | {"prompt_tokens_details": {"cached_tokens": 300, "cache_write_tokens": 990}},
+    "litellm": CHAT | {"cache_creation_input_tokens": 100, "cache_read_input_tokens": 300},
+    "ai sdk 4": {
+        "usage": {"promptTokens": 600, "completionTokens": 50},
+        "providerMetadata": {"anthropic": {"cacheReadInputTokens": 300, "cacheCreationInputTokens": 100}},
+    },
+    "ai sdk 5": {"inputTokens": 1000, "cachedInputTokens": 300, "outputTokens": 50},
+    "ai sdk 6": {"inputTokens": 1000, "inputTokenDetails": {"cacheReadTokens": 300}, "outputTokens": 50},
+    "ai sdk 6 provider": {"inputTokens": {"total": 1000, "cacheRead": 300}, "outputTokens": {"total": 50}},
+    "copilot sdk": {
+        "type": "assistant.usage",
+        "data": {"inputTokens": 1000.0, "cacheReadTokens": 300.0, "outputTokens": 50},
+    },
+    "cline": {"tokensIn": 600, "cacheReads": 300, "cacheWrites": 100, "tokensOut": 50},
+    "opentelemetry": {
+        "gen_ai.usage.input_tokens": 1000,
+        "gen_ai.usage.cache_read.input_tokens": 300,
+        "gen_ai.usage.output_tokens": 50,
+    },
+    "langchain": {"input_tokens": 1000, "input_token_details": {"cache_read": 300}, "output_tokens": 50},
+    "codex": {
+        "info": {
+            "total_token_usage": {"input_tokens": 90_000},
+            "last_token_usage": {"input_tokens": 1000, "cached_input_tokens": 300, "output_tokens": 50},
+        }
+    },
+    "whole response": {"choices": [{"message": {"content": "Hi"}}], "usage": CHAT},
+    "gemini response": {"candidates": [], "usageMetadata": GEMINI},
+    "responses event": {"type": "response.completed", "response": {"usage": RESPONSES}},
+    "moonshot chunk": {"choices": [{"usage": CHAT}], "usage": None},
+    "chat stream": [{"choices": [], "usage": None}, {"choices": [], "usage": CHAT}],
+    "anthropic stream": [START, {"type": "ping"}, DELTA],
+    "repeated in the delta": [START, {"usage": ANTHROPIC}],
+    "zeros in the delta": [START, {"usage": {"input_tokens": 0, "output_tokens": 50}}],
+    "split in the delta": [{"message": {"usage": {"input_tokens": 1000}}}, {"usage": ANTHROPIC}],
+    "json text": json.dumps({"usage": CHAT}),
+    "sse text": f"event: message_start\r\ndata: {json.dumps(START)}\r\n\r\ndata: {json.dumps(DELTA)}\n\ndata: [DONE]\n",
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_every_shape_counts_each_token_once(shape):
+    usage = read_usage(SHAPES[shape])
+    assert (usage.prompt_tokens, usage.cache_read_tokens, usage.output_tokens) == (1000, 300, 50)
+    assert read_cache_reads(SHAPES[shape]) == 300
+
+
+def test_an_ambiguous_shape_gives_both_readings():
+    usage = read_usage(SHAPES["ai sdk 5"], model="anthropic/Claude-Sonnet-4.5")
+    assert (usage.prompt_tokens, usage.alternative) == (1300, 1000)
+    assert read_usage(SHAPES["ai sdk 5"]).alternative == 1300
+    assert read_usage(SHAPES["cline"]).alternative == 600
+
+
+def test_a_cache_figure_above_the_input_proves_it_is_left_out():
+    usage = read_usage({"inputTokens": 4, "cachedInputTokens": 9000})
+    assert (usage.prompt_tokens, usage.alternative) == (9004, None)
+
+
+def test_the_first_pass_is_the_request_and_the_last_is_the_context():
+    passes = [("message", 1000), ("advisor_message", 5000), ("message", 1200)]
+    usage = read_usage({"input_tokens": 2200, "iterations": [{"type": t, "input_tokens": n} for t, n in passes]})
+    assert (usage.prompt_tokens, usage.context_tokens) == (1000, 1200)
+
+
+def test_the_first_step_is_the_request():
+    steps = [{"usage": {"inputTokens": 1000}}, {"usage": {"inputTokens": 1200}}]
+    assert read_usage({"usage": {"inputTokens": 2200}, "steps": steps}).prompt_tokens == 1000
+
+
+@pytest.mark.parametrize(
+    "report",
+    [
+        {"prompt_tokens": 0, "completion_tokens": 0},
+        {"promptTokens": None, "completionTokens": None},
+        {"promptTokens": float("nan")},
+        {"choices": [], "usage": None},
+        {"total_tokens": 80},
+        DELTA,
+        {"eval_count": 12, "done": True},
+        ANTHROPIC | {"server_tool_use": {"web_search_requests": 2}},
+        {"input_tokens": 9, "iterations": [{"type": "compaction", "input_tokens": 900}]},
+        {"total_token_usage": {"input_tokens": 90_000}},
+        {"totalUsage": {"inputTokens": 90_000}},
+        {"totalTokensIn": 90_000},
+        {"requests": 3, "input_tokens": 90_000},
+    ],
+)
+def test_zeros_nulls_and_sums_give_a_reason(report):
+    usage = read_usage(report)
+    assert usage.prompt_tokens is None
+    assert usage.reason
+
+
+def test_ollama_may_have_cut_the_prompt():
+    usage = read_usage({"message": {"content": "Hi"}, "prompt_eval_count": 2048, "eval_count": 5})
+    assert (usage.prompt_tokens, usage.may_be_truncated) == (2048, True)
+
+
+@pytest.mark.parametrize("count", [-1, "12", True, 1.5, float("inf"), 10**30, [], {}])
+def test_a_bad_count_names_its_field(count):
+    with pytest.raises(InvalidInputError) as raised:
+        read_usage({"usage": {"prompt_tokens": count}}, field="previous")
+    assert raised.value.field == "previous.usage.prompt_tokens"
+
+
+@pytest.mark.parametrize("report", [{}, [], "hello", 12, None, {"colour": "red"}])
+def test_no_usage_at_all_is_refused(report):
+    with pytest.raises(InvalidInputError, match="holds no token usage"):
+        read_usage(report)
+
+
+KEYS = st.sampled_from(["usage", "iterations", "steps", "type", "message", "inputTokens", "total", *ANTHROPIC, *CHAT])
+JSON = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(KEYS, inner, max_size=4),
+    max_leaves=12,
+)
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(JSON)
+def test_any_json_is_read_or_refused(value):
+    assert read_error(value).limit is None
+    assert (read_cache_reads(value) or 0) >= 0
+    try:
+        usage = read_usage(value)
+    except InvalidInputError:
+        return
+    assert (usage.prompt_tokens is None) == (usage.reason is not None)

@@ -1,0 +1,176 @@
+"""Decide what a provider's error means, and what it says about the size of the prompt."""
+
+import re
+from typing import Literal
+
+import msgspec
+
+from tokensvc.feedback.error_numbers import Role, normalize, quantities
+from tokensvc.feedback.error_text import unwrap
+from tokensvc.feedback.usage_fields import MAX_COUNT
+
+ErrorKind = Literal["context_overflow", "rate_limit", "output_limit", "payload_too_large", "other"]
+
+
+class ErrorReading(msgspec.Struct, frozen=True):
+    """The numbers are set for a `context_overflow` only."""
+
+    kind: ErrorKind
+    input_tokens: int | None = None
+    """The prompt alone, without reserved output."""
+    limit: int | None = None
+    output_tokens: int | None = None
+    input_is_lower_bound: bool = False
+    limit_includes_output: bool = False
+    """The error also counts output, so `limit` is a window and not a cap on input."""
+
+
+def _any_of(*patterns: str) -> re.Pattern[str]:
+    return re.compile("|".join(patterns))
+
+
+_NEAR = r"[^.;]{0,80}?"
+_TOO_MUCH = (
+    r"(?:exceed|too (?:long|large|big|many|high|much)|(?:greater|longer|larger|more) than|overflow|over the|surpass"
+    r"|beyond|(?:not|t) fit|above)"
+)
+_CONTEXT = r"(?:context ?(?:length|window|size|limit)|model len|n ctx|sequence length|seq len)"
+_PROMPT = r"\b(?:prompts?|inputs?|messages?|conversation|history|context)\b"
+
+_ALLOWANCE = _any_of(
+    r"\bper[ -]?(?:min|minute|second|hour|day)\b", r"\b[io]?[tr]p[mdh]\b", r"tokens ?/ ?min", r"perminute"
+)
+_BILLING = _any_of(
+    r"\bcredits?\b",
+    r"insufficient (?:\w+ )?(?:quota|balance|funds)",
+    r"\bbalance\b",
+    r"payment required",
+    r"\b(?:spend\w*|monthly|billing) (?:\w+ )?(?:limit|quota|cap)",
+    r"budget (?:has been )?exceeded",
+    r"plan and billing(?!.*(?:retry in|metric|resource exhausted))",
+)
+_THROTTLING = _any_of(
+    r"rate[ -]?limit", r"throttl", r"too many requests", r"resource (?:has been )?exhausted", r"quota exceeded for",
+    r"please wait before",
+)  # fmt: skip
+_OVERLOAD = _any_of(r"overloaded", r"(?:at|over) capacity", r"capacity exceeded")
+_CONTEXT_OVERFLOW = _any_of(
+    rf"{_TOO_MUCH}{_NEAR}{_CONTEXT}",
+    rf"{_CONTEXT}{_NEAR}(?:exceed|overflow|too (?:long|large)|is full|reached|not enough)",
+    r"max(?:imum)? (?:context|prompt) (?:length|window|size) (?:is|of)",
+    r"context (?:the )?overflow|out of (?:room in the model )?context|exceed context",
+    r"maxout must be at least 1, got -\d",
+)
+_PROMPT_OVERFLOW = _any_of(
+    rf"{_PROMPT}{_NEAR}(?:too long|too many tokens)",
+    rf"{_PROMPT}(?: tokens?| length| token count| size)? (?:is |are |was )?{_TOO_MUCH}",
+    rf"{_TOO_MUCH}{_NEAR}(?:token limit|tokens? allowed|(?:input|prompt|message) (?:tokens?|length)|number of tokens)",
+    r"tokens? (?:count |limit )?(?:\w+ )?(?:exceed|limit reached)",
+    r"too many (?:\w+ ){0,2}tokens",
+    rf"(?:reduce|shorten) (?:the |your )?(?:length of (?:the |your )?)?{_PROMPT}",
+    r"range of (?:input|prompt) length",
+)
+_OUTPUT = re.compile(r"maxout|(?:output|completion) tokens?\b")
+_OUTPUT_TOO_HIGH = _any_of(
+    rf"(?<!must be )(?<!should be ){_TOO_MUCH}", r"less than|at most|\bunder\b|range|between|<|\d >|\blimit\b(?! was)",
+    r"(?:above|the) maximum|up to",
+)  # fmt: skip
+_ABOUT_THE_PROMPT = re.compile(r"\b(?:prompts?|(?<!invalid )(?<!malformed )inputs?(?! valid| should)|messages)\b")
+_PAYLOAD = _any_of(
+    r"(?:entity|payload|body|request|content|file|image|string) (?:size )?(?:is |was )?too (?:large|big|long)",
+    rf"{_TOO_MUCH}{_NEAR}(?:\bbytes|\bcharacters|(?:request|body|payload|file) size)",
+    rf"(?:request|body|payload|file|image) size{_NEAR}{_TOO_MUCH}",
+    r"request exceeds the max\w* size|maxlength|payloadtoolarge|larger than max \(",
+)
+_NOT_TOKENS = _any_of(
+    r"pixels|dimensions|too (?:many|much) (?:images|media|tools|files|documents|messages)|array too long",
+    r"(?:number of|maximum of \d+) (?:\w+ )?(?:images|tools|pages|files|documents)|deadline exceeded",
+)
+# No model's context is this small, so a smaller "limit" counts something else.
+_SMALLEST_LIMIT = 64
+
+
+def read_error(error: object, status: int | None = None) -> ErrorReading:
+    """Read an error as the client holds it: text or JSON, in any wrapping. The status settles what words do not."""
+    statements = [normalize(statement) for statement in unwrap(error)]
+    found: dict[Role, int] = {}
+    for statement in statements:
+        for role, value in _figures(statement).items():
+            found.setdefault(role, value)
+    text = " ; ".join(statements)
+    kind = _kind(text, found, status)
+    return _overflow(text, found) if kind == "context_overflow" else ErrorReading(kind)
+
+
+def _figures(statement: str) -> dict[Role, int]:
+    """The first number in each role, with the parts of the input added up."""
+    found: dict[Role, int] = {}
+    parts: dict[int, None] = {}  # A message that is quoted twice repeats its parts.
+    for role, value in quantities(statement):
+        if value > MAX_COUNT or (role is Role.LIMIT and value < _SMALLEST_LIMIT):
+            continue
+        if role is Role.INPUT_PART:
+            parts[value] = None
+        else:
+            found.setdefault(role, value)
+    if parts:
+        found[Role.INPUT] = sum(parts)
+    return found
+
+
+def _kind(text: str, found: dict[Role, int], status: int | None) -> ErrorKind:
+    """From the most telling evidence to the least."""
+    has_prompt_size = not found.keys().isdisjoint((Role.INPUT, Role.INPUT_FLOOR, Role.TOTAL))
+    names_context = _CONTEXT_OVERFLOW.search(text) is not None
+    counts_tokens = "token" in text or "maxout" in text
+
+    if _ALLOWANCE.search(text):
+        return "rate_limit"
+    if status == 402 or (_BILLING.search(text) and not names_context):
+        return "other"
+    if _OUTPUT.search(text) and not _ABOUT_THE_PROMPT.search(text) and _is_output_alone(text, found):
+        return "output_limit"
+    if names_context:
+        return "context_overflow"
+    if _THROTTLING.search(text):
+        return "rate_limit"
+    if _NOT_TOKENS.search(text):
+        return "other"
+    is_payload = _PAYLOAD.search(text) is not None
+    if (Role.SIZE in found or is_payload) and not (counts_tokens and Role.LIMIT in found):
+        return "payload_too_large"
+    if _OVERLOAD.search(text):
+        return "other"
+    if status == 429 and not (has_prompt_size and Role.LIMIT in found):
+        return "rate_limit"
+    if _PROMPT_OVERFLOW.search(text) or (counts_tokens and Role.LIMIT in found and (has_prompt_size or is_payload)):
+        return "context_overflow"
+    return "payload_too_large" if status == 413 else "other"
+
+
+def _is_output_alone(text: str, found: dict[Role, int]) -> bool:
+    if re.search(r"got -\d|context length exceeded", text) or _THROTTLING.search(text):
+        return False
+    # Output that would fit by itself is too large only because of the prompt.
+    if found.get(Role.OUTPUT, MAX_COUNT) < found.get(Role.LIMIT, 0):
+        return False
+    return _OUTPUT_TOO_HIGH.search(text) is not None
+
+
+def _overflow(text: str, found: dict[Role, int]) -> ErrorReading:
+    limit, output, total = found.get(Role.LIMIT), found.get(Role.OUTPUT), found.get(Role.TOTAL)
+    size = found.get(Role.INPUT)
+    if size is None and total is not None and output is not None:
+        size = total - output
+    if size is None and limit is not None and Role.EXCESS in found and Role.SIZE not in found:
+        size = limit + found[Role.EXCESS] - (output or 0)
+    is_floor = size is None and Role.INPUT_FLOOR in found
+    if is_floor:
+        size = found[Role.INPUT_FLOOR]
+    if size is not None and not 0 < size <= MAX_COUNT:
+        size, is_floor = None, False
+    # vLLM stops counting one token past the room that is left.
+    if size and limit and "you passed" in text and size == limit - (output or 0) + 1:
+        is_floor = True
+    includes_output = output is not None or (total is not None and total != size)
+    return ErrorReading("context_overflow", size, limit, output, is_floor, limit is not None and includes_output)

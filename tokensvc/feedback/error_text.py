@@ -1,0 +1,89 @@
+"""Unwrap an error body, however it is nested or quoted, into the statements that it makes."""
+
+import html
+import json
+import re
+from collections import deque
+from collections.abc import Mapping
+
+# Bounds on the work done for one body. Real messages are far smaller; what exceeds them is an echoed prompt.
+_MAX_NODES = 2_000
+_MAX_PARSED_CHARACTERS = 4_000_000
+_MAX_STATEMENT = 3_000
+_MAX_TEXT = 30_000
+_MAX_PARSE_ATTEMPTS = 6
+
+# Fields that repeat the request or describe the transport. Their words and numbers are not the provider's verdict.
+_ECHO = re.compile(
+    r"request(?:_?body\w*|_data)?|input|messages|prompt|contents|tools|config|failed_generation|\w*headers"
+    r"|stack\w*|traceback|usage|param|\w*_id|id",
+    re.IGNORECASE,
+)
+_CODE_FIELDS = frozenset({"code", "type", "status", "reason", "name", "error_type", "error_code"})
+_OPENING = re.compile(r"""\{\s*["']""")
+_PYTHON_TOKEN = re.compile(r"""(?s)"(?:[^"\\]|\\.)*+"?|'((?:[^'\\]|\\.)*+)'?|\b(None|True|False)\b""")
+_PYTHON_ESCAPE = re.compile(r"""(?s)\\.|\"""")
+_ESCAPE = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|([nrt]))?")
+_URL = re.compile(r"https?://[^\s\"']+")
+_DECODER = json.JSONDecoder(strict=False)
+
+
+def unwrap(error: object) -> list[str]:
+    """Each message in the body, outermost first and once. A number field becomes `name: value`."""
+    statements: dict[str, None] = {}
+    pending: deque[tuple[str, object]] = deque([("", error)])
+    parsable, room = _MAX_PARSED_CHARACTERS, _MAX_TEXT
+    for _ in range(_MAX_NODES):
+        if not pending or room <= 0:
+            break
+        name, value = pending.popleft()
+        if isinstance(value, bytes):
+            value = value.decode(errors="replace")
+        elif isinstance(value, BaseException):
+            value = f"{type(value).__name__}: {value}"
+        if isinstance(value, Mapping):
+            pending.extend((str(key), inner) for key, inner in value.items() if not _ECHO.fullmatch(str(key)))
+        elif isinstance(value, list | tuple):
+            pending.extend((name, inner) for inner in value[:_MAX_NODES])
+        elif isinstance(value, str):
+            parts = _split_at_object(value) if len(value) <= parsable else None
+            parsable -= len(value)
+            if parts:
+                pending.extend((name, part) for part in parts)
+            elif (text := _clean(value)) and text not in statements:
+                statements[f"code {text}" if name in _CODE_FIELDS and " " not in text else text] = None
+                room -= len(text)
+        elif type(value) is int and abs(value) < 10**12:
+            statements[f"{name[:60]}: {value}"] = None
+    return list(statements)
+
+
+def _split_at_object(text: str) -> tuple[str, object, str] | None:
+    """The text before the first JSON or Python object, the object, and the text after it."""
+    for _, opening in zip(range(_MAX_PARSE_ATTEMPTS), _OPENING.finditer(text), strict=False):
+        rest = text[opening.start() :]
+        if opening[0].endswith("'"):
+            rest = _PYTHON_TOKEN.sub(_python_token_as_json, rest)
+        try:
+            value, end = _DECODER.raw_decode(rest)
+        except (ValueError, RecursionError):
+            continue
+        return text[: opening.start()], value, rest[end:]
+    return None
+
+
+def _python_token_as_json(token: re.Match[str]) -> str:
+    if token[2]:
+        return {"None": "null", "True": "true", "False": "false"}[token[2]]
+    if token[1] is None:
+        return token[0]
+    respelled = {"\\'": "'", '"': '\\"', "\\x": "\\u00"}
+    return '"' + _PYTHON_ESCAPE.sub(lambda escape: respelled.get(escape[0], escape[0]), token[1]) + '"'
+
+
+def _clean(text: str) -> str:
+    """Undo the escaping that a cut-off or oddly quoted body still has."""
+    if len(text) > _MAX_STATEMENT:
+        text = f"{text[: _MAX_STATEMENT // 2]} . {text[-_MAX_STATEMENT // 2 :]}"
+    text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else "\n" if escape[2] else "", text)
+    return _URL.sub(" ", html.unescape(text)).strip()

@@ -1,0 +1,175 @@
+"""Find the usage figures in a response, an event or a stream, under one spelling of their names."""
+
+import json
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from tokensvc.errors import InvalidInputError
+
+MAX_COUNT = 2**31 - 1
+_MAX_DEPTH = 8
+
+
+def _plain(name: str) -> str:
+    return name.replace("_", "").lower()
+
+
+def _names(spaced: str) -> tuple[str, ...]:
+    return tuple(_plain(spaced).split())
+
+
+# Each list is in order of preference. Case and underscores do not matter, and a dot steps into an object.
+INPUT = _names("""
+    prompt_tokens input_tokens input_tokens.total promptTokenCount tokensIn prompt_eval_count inputTokenCount
+    gen_ai.usage.input_tokens gen_ai.usage.prompt_tokens tokens.input_tokens tokens_evaluated inputTextTokenCount
+""")
+OUTPUT = _names("""
+    completion_tokens output_tokens output_tokens.total candidatesTokenCount responseTokenCount tokensOut eval_count
+    outputTokenCount gen_ai.usage.output_tokens gen_ai.usage.completion_tokens tokens.output_tokens tokens_predicted
+    generation_token_count generated_token_count
+""")
+CACHE_READ = _names("""
+    prompt_tokens_details.cached_tokens input_tokens_details.cached_tokens cache_read_input_tokens
+    cachedContentTokenCount prompt_cache_hit_tokens inputTokenDetails.cacheReadTokens inputTokenDetails.cache_read
+    inputTokens.cacheRead cacheReadTokens cacheReads cachedInputTokens cached_tokens num_cached_tokens
+    cacheReadInputTokenCount gen_ai.usage.cache_read.input_tokens gen_ai.usage.cache_read_input_tokens
+    provider.cacheReadInputTokens provider.cachedPromptTokens provider.promptCacheHitTokens
+""")
+CACHE_WRITE = _names("""
+    prompt_tokens_details.cache_write_tokens input_tokens_details.cache_write_tokens cache_creation_input_tokens
+    cacheWriteInputTokens inputTokenDetails.cacheWriteTokens inputTokenDetails.cache_creation inputTokens.cacheWrite
+    cacheWriteTokens cacheWrites cacheWriteInputTokenCount gen_ai.usage.cache_creation.input_tokens
+    gen_ai.usage.cache_creation_input_tokens provider.cacheCreationInputTokens provider.cacheWriteInputTokens
+""")
+TOTAL = _names("total_tokens totalTokenCount")
+RUNNING_TOTAL = _names("total_token_usage totalUsage totalTokensIn total_input_tokens")
+_FIGURES = frozenset(INPUT + OUTPUT + CACHE_READ + CACHE_WRITE + TOTAL + RUNNING_TOTAL)
+
+_USAGE_HOLDERS = _names("last_token_usage usage usageMetadata token_usage amazon-bedrock-invocationMetrics")
+_ENVELOPES = _names("""
+    message response data payload info msg metadata meta attributes choices x_groq response_metadata event body
+    result results
+""")
+
+
+class Figure(NamedTuple):
+    path: str
+    """Where the caller's input holds it."""
+    value: object
+
+
+class Report(dict[str, Figure]):
+    """One usage object, flattened: plain dotted name to figure."""
+
+    def first(self, names: tuple[str, ...]) -> Figure | None:
+        """The first of the named figures that is given. NaN is how the AI SDK writes "not given"."""
+        for name in names:
+            figure = self.get(name)
+            if figure is None or figure.value is None or (isinstance(figure.value, float) and math.isnan(figure.value)):
+                continue
+            if not (isinstance(figure.value, Mapping) and f"{name}.total" in self):
+                return figure
+        return None
+
+    def count(self, names: tuple[str, ...]) -> int | None:
+        figure = self.first(names)
+        if figure is None:
+            return None
+        count = as_count(figure.value)
+        if count is None:
+            raise InvalidInputError(figure.path, f"a token count must be a whole number from 0 to {MAX_COUNT}")
+        return count
+
+    def has(self, *prefixes: str) -> bool:
+        return any(name.startswith(prefixes) and figure.value is not None for name, figure in self.items())
+
+
+def as_count(value: object) -> int | None:
+    if isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= MAX_COUNT:
+        return None
+    return int(value) if value == int(value) else None
+
+
+def flatten(usage: Mapping[object, object], path: str, prefix: str = "") -> Report:
+    report = Report()
+    for key, value in usage.items():
+        name = prefix + _plain(str(key))
+        report[name] = Figure(f"{path}.{key}", value)
+        if isinstance(value, Mapping) and not prefix:
+            report.update(flatten(value, f"{path}.{key}", f"{name}."))
+    return report
+
+
+def find_report(source: object, field: str) -> Report | None:
+    """The usage that `source` holds, or None. Stream events are cumulative, so a later figure replaces an earlier."""
+    merged: Report | None = None
+    for report in _reports(source, field, 0):
+        if merged is None:
+            merged = report
+            continue
+        # Some gateways fill the last event's input figures with zeros instead of nulls.
+        sizes = INPUT + CACHE_READ + CACHE_WRITE
+        is_blank = not any(report[name].value for name in sizes if name in report)
+        for name, figure in report.items():
+            if name not in merged or not (figure.value is None or (is_blank and name in sizes)):
+                merged[name] = figure
+    return merged
+
+
+def _reports(source: object, path: str, depth: int) -> Iterator[Report]:
+    if depth > _MAX_DEPTH:
+        return
+    if callable(dump := getattr(source, "model_dump", None)):  # The providers' Python SDKs return pydantic models.
+        source = dump()
+    if isinstance(source, str) and depth == 0:
+        source = _parse_stream(source)
+    if isinstance(source, list | tuple):
+        for index, event in enumerate(source):
+            yield from _reports(event, f"{path}[{index}]", depth + 1)
+    elif isinstance(source, Mapping):
+        yield from _reports_in_object(source, path, depth)
+
+
+def _reports_in_object(source: Mapping[object, object], path: str, depth: int) -> Iterator[Report]:
+    fields = flatten(source, path)
+    for holder in _USAGE_HOLDERS:
+        if holder in fields and (held := list(_reports(fields[holder].value, fields[holder].path, depth + 1))):
+            yield from (_with_context(report, fields) for report in held)
+            return
+    if not _FIGURES.isdisjoint(fields):
+        yield _with_context(fields, fields)
+        return
+    if any(holder in fields and fields[holder].value in (None, {}) for holder in _USAGE_HOLDERS):
+        yield Report()
+    for envelope in _ENVELOPES:
+        if envelope in fields:
+            yield from _reports(fields[envelope].value, fields[envelope].path, depth + 1)
+
+
+def _with_context(report: Report, around: Report) -> Report:
+    """Add what the AI SDK keeps beside its usage: the steps, and the provider's own cache figures."""
+    if "steps" in around:
+        report["steps"] = around["steps"]
+    for name, figure in list(around.items()):
+        holder, _, provider = name.partition(".")
+        if holder.endswith("providermetadata") and provider and isinstance(figure.value, Mapping):
+            report[f"from.{provider}"] = figure
+            for inner, value in flatten(figure.value, figure.path).items():
+                report[f"provider.{inner.removeprefix('usage.')}"] = value
+    return report
+
+
+def _parse_stream(text: str) -> object:
+    """JSON, server-sent events or JSON lines."""
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError):
+        pass
+    events = []
+    for line in text.split("\n"):
+        try:
+            events.append(json.loads(line.removeprefix("data:")))
+        except (ValueError, RecursionError):
+            continue
+    return events
