@@ -1,0 +1,180 @@
+"""Load a vocabulary and count text with it. Every engine takes any string, in time near its length."""
+
+import binascii
+import gzip
+import hashlib
+import re
+import threading
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from tokensvc.catalog.vocabularies import Vocabulary
+from tokensvc.errors import InvalidInputError
+
+MAX_TOKENIZER_BYTES = 256 * 2**20
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_loading = threading.Lock()
+
+
+class Engine(ABC):
+    """Long text is counted in chunks, cut where no token can span the cut."""
+
+    chunk = 32_768
+    cut = re.compile(r"[^\W_](?=[ \n.,\u3001\u3002\uff0c])|\n(?=\w)")
+    sample_above: int | None = None  # characters; a longer text is counted from evenly spaced chunks
+
+    def count(self, text: str) -> int:
+        if not text.isascii() and _SURROGATE.search(text):
+            text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        if len(text) <= self.chunk:
+            return self._count(text)
+        first, *rest = self._chunks(text)
+        step = -(-len(text) // self.sample_above) if self.sample_above else 1
+        sample = rest[::step]
+        tokens = sum(self._count_continued(chunk) * times for chunk, times in Counter(sample).items())
+        share = sum(map(len, sample)) / sum(map(len, rest)) if rest else 1
+        return self._count(first) + round(tokens / share)
+
+    def _chunks(self, text: str) -> Iterator[str]:
+        start = 0
+        while start < len(text):
+            # A run with no safe cut is cut anyway: regex engines overflow their stacks on very long ones.
+            limit = start + 4 * self.chunk
+            cut = self.cut.search(text, start + self.chunk, limit)
+            end = cut.end() if cut else limit
+            yield text[start:end]
+            start = end
+
+    @abstractmethod
+    def _count(self, text: str) -> int: ...
+
+    def _count_continued(self, text: str) -> int:
+        """Tokens of text that does not start the input."""
+        return self._count(text)
+
+
+class _Tiktoken(Engine):
+    def __init__(self, name: str, pattern: str, ranks: dict[bytes, int]) -> None:
+        import tiktoken
+
+        self._encode = tiktoken.Encoding(
+            name, pat_str=pattern, mergeable_ranks=ranks, special_tokens={}
+        ).encode_ordinary
+
+    def _count(self, text: str) -> int:
+        return len(self._encode(text))
+
+
+class _Ctok(Engine):
+    """ctok is slow, but its counts add up across the end of a word, so each distinct word is counted once."""
+
+    chunk = 8_192
+    cut = re.compile(r"[A-Za-z](?=[ \n\t!-&(-/:-@\[-`{-~])")
+    sample_above = 2_000_000
+
+    _WORD_END = re.compile(r"(?<=[A-Za-z])(?=[ \n\t!-&(-/:-@\[-`{-~])")
+    _LONGEST_REMEMBERED = 48
+    _MOST_REMEMBERED = 100_000
+
+    def __init__(self, version: str) -> None:
+        import ctok
+
+        self._framed: Callable[[str], int] = partial(ctok.token_count, version=version)
+        self._after_letter = self._framed("a")
+        self._frame = self._after_letter - 1
+        self._remembered: dict[str, int] = {}
+
+    def _count(self, text: str) -> int:
+        if not text:
+            return 0
+        first, *rest = self._WORD_END.split(text)
+        return max(self._framed(first) - self._frame, 0) + self._sum(rest)
+
+    def _count_continued(self, text: str) -> int:
+        return self._sum(self._WORD_END.split(text))
+
+    def _sum(self, words: list[str]) -> int:
+        total = 0
+        remembered = self._remembered
+        for word in words:
+            tokens = remembered.get(word)
+            if tokens is None:
+                tokens = self._framed("a" + word) - self._after_letter
+                if len(word) <= self._LONGEST_REMEMBERED:
+                    if len(remembered) >= self._MOST_REMEMBERED:
+                        remembered.clear()
+                    remembered[word] = tokens
+            total += tokens
+        return total
+
+
+class _TokenizerJson(Engine):
+    cut = re.compile(r"[A-Za-z](?= )")
+
+    def __init__(self, path: Path) -> None:
+        import tokenizers
+
+        tokenizer: Any = tokenizers.Tokenizer.from_file(str(path))
+        if hasattr(tokenizer, "compile"):  # tokenizers 1.0
+            options = {"encode_special_tokens": True, "padding": None, "truncation": None}
+            self._encode = partial(tokenizer.compile().encode, add_special_tokens=False, **options)
+        else:
+            tokenizer.no_padding()
+            tokenizer.no_truncation()
+            tokenizer.encode_special_tokens = True
+            self._encode = partial(tokenizer.encode, add_special_tokens=False)
+        # A vocabulary with no fallback for unseen characters should fail now, not in the middle of a count.
+        self._count("a \U00013000")
+
+    def _count(self, text: str) -> int:
+        return len(self._encode(text))
+
+    def _count_continued(self, text: str) -> int:
+        # Some tokenizers mark the start of their input.
+        return self._count("a" + text) - self._count("a")
+
+
+def load(vocabulary: Vocabulary) -> Engine:
+    with _loading:
+        return _load(vocabulary)
+
+
+@lru_cache(maxsize=16)
+def _load(vocabulary: Vocabulary) -> Engine:
+    path = Path(vocabulary.file)
+    match vocabulary.engine:
+        case "ctok":
+            return _Ctok(vocabulary.version)
+        case "tiktoken":
+            return _Tiktoken(vocabulary.name, vocabulary.pattern, _read_ranks(path, vocabulary.sha256))
+        case "tekken":
+            return _read_tekken(vocabulary.name, path)
+    try:
+        if path.stat().st_size <= MAX_TOKENIZER_BYTES:
+            return _TokenizerJson(path)
+    except Exception as error:  # tokenizers raises a bare Exception, whose message may quote the file
+        raise InvalidInputError("tokenizer", f"{path} is not a usable tokenizer.json") from error
+    raise InvalidInputError("tokenizer", f"{path} is larger than {MAX_TOKENIZER_BYTES} bytes")
+
+
+def _read_ranks(path: Path, sha256: str) -> dict[bytes, int]:
+    content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    if sha256 and hashlib.sha256(content).hexdigest() != sha256:
+        raise InvalidInputError("tokenizer", f"{path} does not have the expected SHA-256; reinstall its package")
+    fields = content.split()
+    return dict(zip(map(binascii.a2b_base64, fields[::2]), map(int, fields[1::2]), strict=True))
+
+
+def _read_tekken(name: str, path: Path) -> Engine:
+    document = msgspec.json.decode(path.read_bytes())
+    config = document["config"]
+    entries = document["vocab"][: config["default_vocab_size"] - config["default_num_special_tokens"]]
+    ranks = {binascii.a2b_base64(entry["token_bytes"]): entry["rank"] for entry in entries}
+    return _Tiktoken(name, config["pattern"], ranks)

@@ -1,0 +1,93 @@
+"""Families of models that count alike. `data/families.toml` holds the facts."""
+
+import re
+from functools import cache
+from typing import Any, Literal
+
+import msgspec
+from msgspec import Struct
+
+from tokensvc.catalog.resources import read_toml
+
+UNKNOWN_FAMILY = "unknown"
+
+
+class TileRule(Struct, frozen=True, tag="tiles", forbid_unknown_fields=True):
+    """OpenAI's older models: a base price, and a price for each 512-pixel tile."""
+
+    base: int
+    tile: int
+
+
+class PatchRule(Struct, frozen=True, tag="patches", forbid_unknown_fields=True):
+    """One token for each square patch, after shrinking to an edge and a patch budget."""
+
+    patch: int
+    limits: dict[str, tuple[int, int]]  # detail -> (longest edge, patches); "auto" serves any other detail
+    multiplier: float = 1
+    base: int = 0
+    per_row: int = 0
+
+
+class FlatRule(Struct, frozen=True, tag="flat", forbid_unknown_fields=True):
+    """A price by detail, whatever the size."""
+
+    tokens: dict[str, int]
+
+
+class CropRule(Struct, frozen=True, tag="crops", forbid_unknown_fields=True):
+    """Gemini 2: the whole image, and crops of it when it is large."""
+
+    tile: int
+    small_edge: int
+
+
+ImageRule = TileRule | PatchRule | FlatRule | CropRule
+
+
+class PdfRule(Struct, frozen=True, forbid_unknown_fields=True):
+    page: int  # tokens for each page's picture
+    text: bool  # the extracted text is charged too
+    base: int = 0
+
+
+class Family(Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    lineage: tuple[str, ...]  # from the root down to this family
+    tokenizer: str
+    template: str  # how tools, schemas and calls are written into the prompt
+    reasoning: Literal["all", "turn", "none"]  # which earlier reasoning stays in the prompt
+    encrypted_rate: float  # tokens for each character of encrypted reasoning
+    encrypted_envelope: int  # characters of it that hold no reasoning
+    image: ImageRule
+    pdf: PdfRule
+    framing: dict[str, float]  # published weights, which fitted priors then adjust
+    builtin_tools: dict[str, int]  # tokens for a provider's own tool, by the start of its type
+    exact_formats: tuple[str, ...]  # formats in which plain messages are known to the token
+    match: str = ""  # searched in the canonical id
+    gateway: str = ""  # searched in the gateway's label and the id as written
+
+
+@cache
+def families() -> dict[str, Family]:
+    tables: dict[str, dict[str, Any]] = {}
+    for name, table in read_toml("families.toml").items():
+        base = tables[table.pop("base")] if "base" in table else {}
+        tables[name] = {
+            **base,
+            "match": "",
+            "gateway": "",
+            **table,
+            "name": name,
+            "lineage": (*base.get("lineage", ()), name),
+            "framing": base.get("framing", {}) | table.get("framing", {}),
+        }
+    return msgspec.convert(tables, dict[str, Family])
+
+
+def find_family(name: str, written: str) -> Family:
+    """The last family that matches, as the file goes from the general to the particular."""
+    for family in reversed(families().values()):
+        if family.match and re.search(family.match, name) and re.search(family.gateway, written):
+            return family
+    return families()[UNKNOWN_FAMILY]

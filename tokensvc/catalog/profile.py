@@ -1,0 +1,110 @@
+"""Everything known about a model before any gateway has reported."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+from tokensvc.catalog import engines
+from tokensvc.catalog.families import UNKNOWN_FAMILY, Family, find_family
+from tokensvc.catalog.fitted import PRIORS_FILE, StandIn, read_priors, scopes, stand_ins
+from tokensvc.catalog.limits import find_limits
+from tokensvc.catalog.names import canonical
+from tokensvc.catalog.prior import Prior
+from tokensvc.catalog.vocabularies import Vocabulary, how_to_get, known_vocabularies, locate, locate_override
+from tokensvc.errors import InvalidInputError
+from tokensvc.prompt import Format
+
+TokenizerSource = Literal["catalog", "stand-in", "override"]
+
+# For a family that no recording covers.
+_UNSEEN_TOOLS_ERROR = 0.25
+_UNSEEN_FRAMING_ERROR = 60.0
+
+
+class Profile(Struct, frozen=True):
+    family: str
+    tokenizer: str
+    tokenizer_source: TokenizerSource
+    warnings: tuple[str, ...]
+    context_window: int | None
+    max_input_tokens: int | None  # only a cap on input that is separate from the window
+    shares_window: bool  # reserved output counts against the window
+    limits_source: str | None
+    rules: Family
+    vocabulary: Vocabulary
+    priors: Mapping[Format | None, Prior]
+
+    def prior(self, format: Format | None) -> Prior:
+        """The prior for requests in one format, or with None for fragments."""
+        return self.priors[format]
+
+
+class Catalog:
+    """Resolves model ids. `priors` replaces the shipped priors with another file from `scripts/fit_priors.py`."""
+
+    def __init__(self, priors: Path | None = None) -> None:
+        self._adjustments = read_priors(priors or PRIORS_FILE)
+
+    def profile(self, model: str, gateway: str = "default", tokenizer: str | None = None) -> Profile:
+        """`tokenizer` overrides the family's: a tokenizer's name, or the path of a tokenizer.json or its folder."""
+        name, gateway = canonical(model), gateway.strip().lower()
+        family = find_family(name, f"{gateway} {model.lower()}")
+        limits = find_limits(name, gateway)
+        vocabulary, stand_in, warnings = _choose_tokenizer(family, tokenizer)
+        if family.name == UNKNOWN_FAMILY:
+            warnings = ("Unknown model: counts follow generic rules until its usage is reported.", *warnings)
+        text = Prior(
+            weights={"media": 1.0, "opaque": 1.0, **(stand_in.slopes if stand_in else {"text": 1.0})},
+            text_error=stand_in.error if stand_in else 0.0,
+            tools_error=0.0,
+            framing_error=0.0,
+        )
+        priors: dict[Format | None, Prior] = {None: text}
+        for format in get_args(Format):
+            priors[format] = self._request_prior(text, family, stand_in, scopes(family, format, gateway))
+        return Profile(
+            family=family.name,
+            tokenizer=vocabulary.name,
+            tokenizer_source="override" if tokenizer is not None else "stand-in" if stand_in else "catalog",
+            warnings=warnings,
+            context_window=limits.window,
+            max_input_tokens=limits.input,
+            shares_window=limits.shared,
+            limits_source=limits.source,
+            rules=family,
+            vocabulary=vocabulary,
+            priors=priors,
+        )
+
+    def _request_prior(self, text: Prior, family: Family, stand_in: StandIn | None, keys: list[str]) -> Prior:
+        weights = {**text.weights, "tool_schemas": 1.0, "markup": 1.0, **family.framing}
+        tools_error, framing_error = _UNSEEN_TOOLS_ERROR, _UNSEEN_FRAMING_ERROR
+        for adjustment in filter(None, map(self._adjustments.get, keys)):
+            for feature, change in adjustment.weights.items():
+                weights[feature] = weights.get(feature, 0.0) + change
+            if adjustment.tools_error is not None:
+                tools_error = adjustment.tools_error
+            if adjustment.framing_error is not None:
+                framing_error = adjustment.framing_error
+        if stand_in:
+            weights["tool_schemas"] *= stand_in.tools_slope
+        return Prior(weights, text.text_error, max(tools_error, text.text_error), framing_error)
+
+
+def _choose_tokenizer(family: Family, override: str | None) -> tuple[Vocabulary, StandIn | None, tuple[str, ...]]:
+    if override is not None:
+        chosen = locate_override(override)
+        engines.load(chosen)
+        return chosen, None, ()
+    if own := locate(family.tokenizer):
+        return own, None, ()
+    stand_in = stand_ins().get(family.tokenizer)
+    if stand_in is None or (substitute := locate(stand_in.tokenizer)) is None:
+        raise InvalidInputError("tokenizer", f"{family.tokenizer} is missing; reinstall tokensvc")
+    if family.tokenizer in known_vocabularies():
+        advice = f"{family.tokenizer}. For exact text counts, {how_to_get(family.tokenizer)}."
+    else:
+        advice = "this model's tokenizer. If you have its tokenizer.json, set it as the model's tokenizer."
+    return substitute, stand_in, (f"{substitute.name} stands in for {advice}",)

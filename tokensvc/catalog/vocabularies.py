@@ -1,0 +1,89 @@
+"""Where each tokenizer's vocabulary is: in a package, in the user's folder of fetched files, or at a given path."""
+
+import os
+import re
+from functools import cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+from msgspec.structs import replace
+from platformdirs import user_data_path
+
+from tokensvc.catalog.resources import read_toml
+from tokensvc.errors import InvalidInputError
+
+TOKENIZER_FILE = "tokenizer.json"
+VALID_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,99}")
+
+
+class Vocabulary(Struct, frozen=True, forbid_unknown_fields=True):
+    name: str
+    engine: Literal["tiktoken", "tekken", "ctok", "tokenizers"] = "tokenizers"
+    file: str = ""  # within `package` in the catalog's data, and absolute once located
+    version: str = ""  # ctok's version, or the stamp of a file that the user may replace
+    pattern: str = ""
+    sha256: str = ""
+    package: str = ""
+    extra: str = ""
+    hub: str = ""
+
+
+@cache
+def known_vocabularies() -> dict[str, Vocabulary]:
+    tables = read_toml("tokenizers.toml")
+    return {name: msgspec.convert({"name": name, **table}, Vocabulary) for name, table in tables.items()}
+
+
+def fetched_folder() -> Path:
+    chosen = os.environ.get("TOKENSVC_TOKENIZERS")
+    return Path(chosen).expanduser() if chosen else user_data_path("tokensvc", appauthor=False) / "tokenizers"
+
+
+def locate(name: str) -> Vocabulary | None:
+    """The installed tokenizer of that name. A fetched file wins over a package's."""
+    if VALID_NAME.fullmatch(name) and (fetched := _from_file(name, fetched_folder() / name)):
+        return fetched
+    known = known_vocabularies().get(name)
+    if known is None or not known.package:
+        return None
+    spec = find_spec(known.package)  # finds the folder without running the package
+    if spec is None or not spec.submodule_search_locations:
+        return None
+    path = Path(next(iter(spec.submodule_search_locations)), known.file)
+    return replace(known, file=str(path)) if path.exists() else None
+
+
+def locate_override(choice: str) -> Vocabulary:
+    """The tokenizer that a user named, or gave the path of."""
+    name = choice.strip().lower()
+    if vocabulary := locate(name) or (_from_file(choice, Path(choice)) if name else None):
+        return vocabulary
+    if name in known_vocabularies():
+        raise InvalidInputError("tokenizer", f"{name} is not installed: {how_to_get(name)}")
+    names = ", ".join(known_vocabularies())
+    raise InvalidInputError("tokenizer", f"is neither a tokenizer's name ({names}) nor the path of a {TOKENIZER_FILE}")
+
+
+def how_to_get(name: str) -> str:
+    known = known_vocabularies()[name]
+    if known.engine == "ctok":
+        return "run tokensvc on Python 3.12 or later"
+    ways = [f"pip install 'tokensvc[{known.extra}]'"] if known.extra else []
+    ways += [f"tokensvc tokenizers fetch {name}"] if known.hub else []
+    return "run " + " or ".join(f"`{way}`" for way in ways or [f"pip install {known.package}"])
+
+
+def _from_file(name: str, path: Path) -> Vocabulary | None:
+    try:
+        path = path.expanduser().resolve()
+        if path.is_dir():
+            path /= TOKENIZER_FILE
+        if not path.is_file():
+            return None
+        status = path.stat()
+    except (OSError, ValueError, RuntimeError):  # too long, a NUL byte, or an unknown ~user
+        return None
+    return Vocabulary(name, file=str(path), version=f"{status.st_size}-{status.st_mtime_ns}")

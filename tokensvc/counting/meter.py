@@ -1,0 +1,168 @@
+"""Measure requests and fragments, block by block, remembering each block's counts by its digest."""
+
+import hashlib
+from collections.abc import Iterator
+
+import msgspec
+
+from tokensvc.catalog import Profile, engines
+from tokensvc.counting.cache import RecentCache
+from tokensvc.counting.features import KINDS
+from tokensvc.counting.measure import Block, Counts, FragmentMeasure, Measure
+from tokensvc.counting.tally import Tally
+from tokensvc.counting.templates import TEMPLATES
+from tokensvc.prompt import Message, Prompt, Result, Tool
+
+_Counted = tuple[Counts, tuple[str, ...]]  # with the warnings that counting gave
+
+_HELD_INPUT_DOUBT = 10_000
+_INEXACT = frozenset(("tool_schemas", "calls", "results", "media", "opaque", "doubt"))
+
+# An entry is a few hundred bytes and holds no text, so a full cache takes about 40 MB.
+_cache: RecentCache[_Counted] = RecentCache(generation_size=30_000)
+_encode = msgspec.msgpack.Encoder().encode
+
+
+def load_tokenizer(profile: Profile) -> None:
+    """Load the profile's tokenizer now, which the first count would otherwise do."""
+    engines.load(profile.vocabulary)
+
+
+def measure(prompt: Prompt, profile: Profile) -> Measure:
+    blocks = [_overhead(prompt, profile)]
+    warnings: dict[str, None] = {}
+    if prompt.held_by:
+        warnings[f"`{prompt.held_by}` points at input held by the provider, which is not counted."] = None
+    exact = profile.tokenizer_source == "catalog" and prompt.format in profile.rules.exact_formats
+    for block, raised in (*_tool_blocks(prompt, profile), *_message_blocks(prompt, profile)):
+        blocks.append(block)
+        exact = exact and _INEXACT.isdisjoint(block.counts)
+        if raised:
+            warnings.update(dict.fromkeys(raised))
+    return Measure(tuple(blocks), exact and not warnings, bool(prompt.held_by), tuple(warnings))
+
+
+def measure_text(text: str, profile: Profile) -> FragmentMeasure:
+    digest = _digest(text)
+    key = (digest, profile.vocabulary)
+    counted = _cache.get(key)
+    if counted is None:
+        tally = Tally(profile)
+        tally.text(text)
+        counted = _remember(key, tally)
+    return _fragment(digest, counted, profile)
+
+
+def measure_message(prompt: Prompt, profile: Profile) -> FragmentMeasure:
+    """The text and media of `parse_message`'s result, with no framing."""
+    parts = tuple(part for message in (*prompt.system, *prompt.messages) for part in message.parts)
+    if len(parts) == 1 and isinstance(parts[0], str):
+        return measure_text(parts[0], profile)
+    digest = _digest(parts)
+    key = (digest, profile.vocabulary, profile.family, "fragment")
+    counted = _cache.get(key)
+    if counted is None:
+        tally = Tally(profile)
+        tally.parts(parts, TEMPLATES["json"], keeps_reasoning=profile.rules.reasoning != "none")
+        tally.counts = {name: count for name, count in tally.counts.items() if KINDS[name] != "framing"}
+        counted = _remember(key, tally)
+    return _fragment(digest, counted, profile)
+
+
+def _fragment(digest: bytes, counted: _Counted, profile: Profile) -> FragmentMeasure:
+    counts, warnings = counted
+    return FragmentMeasure(
+        counts, digest, profile.tokenizer_source != "stand-in" and _INEXACT.isdisjoint(counts), warnings
+    )
+
+
+def _overhead(prompt: Prompt, profile: Profile) -> Block:
+    has_tools = any(not tool.builtin for tool in prompt.tools)
+    counts = {
+        "requests": 1,
+        "has_tools": has_tools,
+        "has_system": bool(prompt.system),
+        "system_with_tools": has_tools and bool(prompt.system),
+        "forces_tool": has_tools and prompt.tool_choice in ("required", "named"),
+        "thinking": prompt.thinking is True,
+        "doubt": _HELD_INPUT_DOUBT if prompt.held_by else 0,
+    }
+    settings = (prompt.format, prompt.tool_choice, prompt.parallel_calls, prompt.thinking, prompt.media_detail)
+    return Block("overhead", "", _digest(settings), {name: int(count) for name, count in counts.items() if count})
+
+
+def _tool_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tuple[str, ...]]]:
+    for tool in prompt.tools:
+        yield _tool_block(tool, profile, is_response_schema=False)
+    if prompt.response_schema:
+        yield _tool_block(prompt.response_schema, profile, is_response_schema=True)
+
+
+def _tool_block(tool: Tool, profile: Profile, is_response_schema: bool) -> tuple[Block, tuple[str, ...]]:
+    digest = _digest((tool, is_response_schema))
+    key = (digest, profile.vocabulary, profile.family)
+    counted = _cache.get(key)
+    if counted is None:
+        tally = Tally(profile)
+        tally.tool(tool, is_response_schema)
+        counted = _remember(key, tally)
+    return Block("tools", "response schema" if is_response_schema else tool.name, digest, counted[0]), counted[1]
+
+
+def _message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tuple[str, ...]]]:
+    template = TEMPLATES[profile.rules.template]
+    scope = (profile.vocabulary, profile.family, prompt.media_detail)
+
+    def count(digest: bytes, messages: tuple[Message, ...], continues: bool, keeps_reasoning: bool) -> _Counted:
+        key = (digest, scope, continues, keeps_reasoning)
+        if counted := _cache.get(key):
+            return counted
+        tally = Tally(profile, prompt.media_detail)
+        tally.add("messages", len(messages))
+        tally.add("continuations", len(messages) - 1 + continues)
+        for message in messages:
+            if message.name:
+                tally.markup(message.name)
+                tally.add("markup", 1)
+            tally.parts(message.parts, template, keeps_reasoning)
+        return _remember(key, tally)
+
+    if prompt.system:
+        digest = _digest([(message.name, message.parts) for message in prompt.system])
+        counts, warnings = count(digest, prompt.system, False, False)
+        yield Block("system", "system", digest, counts), warnings
+    reasoning_from = _first_kept_reasoning(prompt, profile)
+    role = ""
+    for position, message in enumerate(prompt.messages):
+        digest = _digest((message.role, message.name, message.parts))
+        has_plain_text = len(message.parts) == 1 and type(message.parts[0]) is str
+        keeps_reasoning = position >= reasoning_from and message.role == "assistant" and not has_plain_text
+        counts, warnings = count(digest, (message,), message.role == role, keeps_reasoning)
+        role = message.role
+        yield Block("messages", role, digest, counts), warnings
+
+
+def _first_kept_reasoning(prompt: Prompt, profile: Profile) -> int:
+    """The position from which the model still sees its reasoning. A turn spans its whole tool loop."""
+    if profile.rules.reasoning == "none":
+        return len(prompt.messages)
+    if profile.rules.reasoning == "turn":
+        for position in reversed(range(len(prompt.messages))):
+            message = prompt.messages[position]
+            if message.role == "user" and not any(isinstance(part, Result) for part in message.parts):
+                return position
+    return 0
+
+
+def _remember(key: tuple[object, ...], tally: Tally) -> _Counted:
+    counted = (tally.counts, tuple(tally.warnings))
+    _cache.put(key, counted)
+    return counted
+
+
+def _digest(content: object) -> bytes:
+    try:
+        encoded = _encode(content)
+    except UnicodeEncodeError:  # a lone surrogate
+        encoded = ascii(content).encode()
+    return hashlib.sha256(encoded).digest()[:16]

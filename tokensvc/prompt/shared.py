@@ -1,0 +1,96 @@
+"""What several formats spell alike: tools, settings and the order of messages."""
+
+from collections.abc import Iterable
+
+from msgspec.structs import replace
+
+from tokensvc.prompt.blocks import read_content
+from tokensvc.prompt.fields import Json, child, json_text, objects, string
+from tokensvc.prompt.model import Call, Message, Result, Tool, ToolChoice
+
+_SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "schema", "format")
+_TOOL_CHOICES: dict[str, ToolChoice] = {
+    "none": "none",
+    "any": "required",
+    "required": "required",
+    "tool": "named",
+    "function": "named",
+    "custom": "named",
+}
+
+
+def read_function(function: Json, path: str) -> Tool:
+    key = next((key for key in _SCHEMA_KEYS if function.get(key) is not None), "parameters")
+    strict = function.get("strict")
+    return Tool(
+        name=string(function, "name", path),
+        description=string(function, "description", path),
+        schema=json_text(function.get(key), f"{path}.{key}"),
+        strict=strict if isinstance(strict, bool) else None,
+        deferred=function.get("defer_loading") is True,
+    )
+
+
+def read_tools(body: Json, path: str, key: str = "tools") -> tuple[Tool, ...]:
+    tools: list[Tool] = []
+    for tool, place in objects(body, key, path):
+        kind = string(tool, "type", place) or "function"
+        if kind == "namespace":
+            tools += (read_function(*member) for member in objects(tool, "tools", place))
+        elif kind not in ("function", "custom"):
+            tools.append(Tool(string(tool, "name", place) or kind, builtin=kind))
+        elif tool.get(kind) is not None:
+            tools.append(read_function(child(tool, kind, place), f"{place}.{kind}"))
+        else:
+            tools.append(read_function(tool, place))
+    return tuple(tools)
+
+
+def read_response_schema(parent: Json, key: str, path: str) -> Tool | None:
+    spec, path = child(parent, key, path), f"{path}.{key}"
+    if spec.get("json_schema") is not None:
+        spec, path = child(spec, "json_schema", path), f"{path}.json_schema"
+    return None if spec.get("schema") is None else read_function(spec, path)
+
+
+def tool_choice(value: object) -> ToolChoice:
+    if isinstance(value, dict):
+        value = value.get("type", "function")
+    return _TOOL_CHOICES.get(value.lower(), "auto") if isinstance(value, str) else "auto"
+
+
+def thinking_mode(body: Json) -> bool | None:
+    """Whether the body turns reasoning on or off, in any provider's words."""
+    setting = body.get("thinking", body.get("reasoning", body.get("reasoning_effort")))
+    if isinstance(setting, dict):
+        setting = next((setting[key] for key in ("type", "enabled", "effort", "max_tokens") if key in setting), None)
+    return None if setting is None else setting not in ("disabled", "none", False)
+
+
+def system_field(body: Json, key: str, path: str) -> list[Message]:
+    parts = read_content(body.get(key), f"{path}.{key}")
+    return [Message("system", parts, None)] if parts else []
+
+
+def arrange(messages: Iterable[Message]) -> tuple[tuple[Message, ...], tuple[Message, ...]]:
+    """Split off the leading system messages, and give each result the name of the tool that was called."""
+    system: list[Message] = []
+    rest: list[Message] = []
+    called: dict[str, str] = {}
+    for message in messages:
+        unnamed = False
+        for part in message.parts:
+            if isinstance(part, Call):
+                called[part.id] = part.name
+            elif isinstance(part, Result) and not part.name:
+                unnamed = True
+        if unnamed:
+            parts = [
+                Result(part.call_id, part.name or called.get(part.call_id, ""), part.parts)
+                if isinstance(part, Result)
+                else part
+                for part in message.parts
+            ]
+            message = replace(message, parts=tuple(parts))
+        (system if not rest and message.role in ("system", "developer") else rest).append(message)
+    return tuple(system), tuple(rest)
