@@ -65,25 +65,29 @@ _PROMPT_OVERFLOW = _any_of(
     rf"{_PROMPT}{_NEAR}(?:too long|too many tokens)",
     rf"{_PROMPT}(?: tokens?| length| token count| size)? (?:is |are |was )?{_TOO_MUCH}",
     rf"{_TOO_MUCH}{_NEAR}(?:token limit|tokens? allowed|(?:input|prompt|message) (?:tokens?|length)|number of tokens)",
-    r"tokens? (?:count |limit )?(?:\w+ )?(?:exceed|limit reached)",
+    r"tokens? (?:(?:count|limit|quantity|length|size|of|is|was|has|been|\d+) ){0,3}(?:exceed|reached)",
     r"too many (?:\w+ ){0,2}tokens",
     rf"(?:reduce|shorten) (?:the |your )?(?:length of (?:the |your )?)?{_PROMPT}",
     r"range of (?:input|prompt) length",
 )
 _OUTPUT = re.compile(r"maxout|(?:output|completion) tokens?\b")
 _OUTPUT_TOO_HIGH = _any_of(
-    rf"(?<!must be )(?<!should be ){_TOO_MUCH}", r"less than|at most|\bunder\b|range|between|<|\d >|\blimit\b(?! was)",
+    rf"(?<!must be )(?<!should be ){_TOO_MUCH}",
+    r"less (?:than|or)|at most|\bunder\b|range|between|<",
+    r"(?:\d|maxout) >|\blimit\b(?! was)",
     r"(?:above|the) maximum|up to",
 )  # fmt: skip
-_ABOUT_THE_PROMPT = re.compile(r"\b(?:prompts?|(?<!invalid )(?<!malformed )inputs?(?! valid| should)|messages)\b")
+_ABOUT_THE_PROMPT = re.compile(
+    r"\b(?:prompts?|(?<!invalid )(?<!malformed )inputs?(?! valid| should| and try)|messages)\b"
+)
 _PAYLOAD = _any_of(
     r"(?:entity|payload|body|request|content|file|image|string) (?:size )?(?:is |was )?too (?:large|big|long)",
     rf"{_TOO_MUCH}{_NEAR}(?:\bbytes|\bcharacters|(?:request|body|payload|file) size)",
     rf"(?:request|body|payload|file|image) size{_NEAR}{_TOO_MUCH}",
-    r"request exceeds the max\w* size|maxlength|payloadtoolarge|larger than max \(",
+    r"request exceeds the max\w* size|maxlength|payloadtoolarge|larger than max \(|\bbody\b.{0,80}have length less",
 )
 _NOT_TOKENS = _any_of(
-    r"pixels|dimensions|too (?:many|much) (?:images|media|tools|files|documents|messages)|array too long",
+    r"pixels|dimensions|too (?:many|much) (?:images|media|tools|files|documents|messages)|array too long|memory",
     r"(?:number of|maximum of \d+) (?:\w+ )?(?:images|tools|pages|files|documents)|deadline exceeded",
 )
 # No model's context is this small, so a smaller "limit" counts something else.
@@ -105,16 +109,18 @@ def read_error(error: object, status: int | None = None) -> ErrorReading:
 def _figures(statement: str) -> dict[Role, int]:
     """The first number in each role, with the parts of the input added up."""
     found: dict[Role, int] = {}
-    parts: dict[int, None] = {}  # A message that is quoted twice repeats its parts.
+    parts = 0
     for role, value in quantities(statement):
         if value > MAX_COUNT or (role is Role.LIMIT and value < _SMALLEST_LIMIT):
             continue
         if role is Role.INPUT_PART:
-            parts[value] = None
+            parts += value
+        elif parts and found.get(role) == value:
+            break  # The message is being quoted a second time.
         else:
             found.setdefault(role, value)
     if parts:
-        found[Role.INPUT] = sum(parts)
+        found[Role.INPUT] = parts
     return found
 
 

@@ -52,9 +52,9 @@ _ENGLISH = list(_TRANSLATIONS.values())
 
 _OUTPUT_SETTING = re.compile(
     r"\bmax(?:_?tokens(?:_to_sample)?|_gen_len|(?:imum)?[ _]?(?:new|output|completion)[ _]?(?:tokens?|length))\b"
-    r"|\b(?:n|num)_predict\b|\bmax tokens(?= must| is too| value|\))"
+    r"|\b(?:n|num)_predict\b|\bmax(?:imum)? tokens(?= must| is too| value| you requested|\))"
 )
-_WORD_JOINT = re.compile(r"(?<=[a-z])_(?=[a-z])|[`'\"*]|[^\x00-\x7f]+")
+_WORD_JOINT = re.compile(r"(?<=[a-z])_(?=[a-z])|[`'\"*]")
 _THOUSANDS = re.compile(r"(?<![\d,\[])\d{1,3}(?:,\d{3}){1,3}(?!\d)")
 
 
@@ -62,13 +62,16 @@ def normalize(statement: str) -> str:
     """Lower-case ASCII words, with every name of the output setting spelled `maxout`."""
     text = _CHINESE.sub(lambda term: f" {_ENGLISH[(term.lastindex or 1) - 1]} ", statement)
     text = unicodedata.normalize("NFKC", text).lower().replace("≤", "<=").replace("≥", ">=")
-    text = _OUTPUT_SETTING.sub("maxout", re.sub(r"['\u2019]s\b", "", text))
+    text = _OUTPUT_SETTING.sub("maxout", re.sub(r"['\u2019]s\b|[^\x00-\x7f]+", " ", text))
     text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), _WORD_JOINT.sub(" ", text))
     return " ".join(text.replace("\n", " ; ").split())
 
 
 _NUMBER = re.compile(r"(?<![\w.\-/])(\d{1,10}(?:\.\d{1,3})?)(k|m|[kmg]i?b|tokens)?(?![\w/]|[.\-]\w)")
-_STATUS = re.compile(r"(?:200|40[0-48]|413|42[249]|50[0234]|529)\b(?! (?:\w+ )?tokens| in | for | of )")
+# HTTP statuses, MiniMax's codes, and any number that opens a message as a label.
+_CODE = re.compile(
+    r"(?:200|40[0-48]|413|42[249]|50[0234]|529|1039|2013)\b(?! (?:\w+ )?tokens| in | for | of )|(?:^|(?<=: ))\d+: "
+)
 _SCALE = {"k": 1_000, "m": 1_000_000}
 _SIZE_UNIT = re.compile(r" ?(?:input |total )?(?:char|bytes?\b|[kmg]i?b\b|megabyte)")
 _OTHER_UNIT = re.compile(
@@ -102,7 +105,7 @@ _CUES = re.compile(
     |(?P<excess>\bby\b(?=\W*$))
     |(?P<floor>\bn\ keep\b|\bkeep\ the\ first\b)
     |(?P<total>\b{_INPUT_NOUN}(?:\ tokens?|\ length)?\ (?:and|plus|\+)\ (?:the\ )?(?:requested\ )?{_OUTPUT_NOUN}
-        |\btotal\ of\b|\brequires\b|\brequested\b(?!\ tokens\ \(|\ model))
+        |\btotal\ of\b|\brequires\b|\bwill\ take\b|\brequested\b(?!\ tokens\ \(|\ model))
     |(?P<limit>(?:\b(?:max|maximum|maximal|limit|limited|allowed|allows|supports?|capacity|n\ ctx|num\ ctx|up\ to
         |at\ most|less\ than|fewer\ than|under|context\ (?:length|size|window))\b|<=?){_GOVERNED.replace(" ", "[ ]")})
     |(?P<over>(?:\b(?:exceed\w*|(?:greater|longer|larger|more)\ than|over)\b|>=?){_GOVERNED.replace(" ", "[ ]")})
@@ -128,6 +131,7 @@ _SENTENCE_END = re.compile(r"[.!;] ")
 _RANGE_START = re.compile(r"[\[(] ?[01] ?, ?|\b(?:between|from) [01] (?:and|to) ")
 _SUM = re.compile(r"(?<![\w.])(\d{1,10})(?: tokens)? ?\+ ?(\d{1,10})(?: tokens)?(?: ?= ?\d+)? ?>=? ?(\d{1,10})\b")
 _COMPARISON = re.compile(r"\)?(?: tokens?\)?)? ?>=? ?\(?\d")
+_FRACTION = re.compile(r"(?<=\d{3}) ?/ ?(?=\d{3})")
 _DIFFERENCE = re.compile(r"\(\d+ > \d+ - \d+\)")
 _JOINT_SUBJECT = re.compile(rf"\b{_INPUT_NOUN}(?: tokens?| length)? (?:and|plus|\+) (?:\w+ ){{0,2}}{_OUTPUT_NOUN}")
 
@@ -137,12 +141,12 @@ def quantities(text: str) -> Iterator[Quantity]:
     if equation := _SUM.search(text):
         yield from map(Quantity, (Role.INPUT, Role.OUTPUT, Role.LIMIT), map(int, equation.groups()))
         return
-    text = _RANGE_START.sub(" up to ", _DIFFERENCE.sub("", text))
+    text = _RANGE_START.sub(" up to ", _DIFFERENCE.sub("", _FRACTION.sub(" > ", text)))
     # In "input plus output must be under L, got N", N is the two together.
     is_joint = _JOINT_SUBJECT.search(text) is not None
     start = 0
     for number in _NUMBER.finditer(text):
-        if _STATUS.match(text, number.start()):
+        if _CODE.match(text, number.start()):
             continue
         before = _SENTENCE_END.split(text[start : number.start()])[-1]
         after = text[number.end(1) if number[2] not in _SCALE else number.end() : number.end() + 60]

@@ -63,7 +63,7 @@ def _split_at_object(text: str) -> tuple[str, object, str] | None:
     for _, opening in zip(range(_MAX_PARSE_ATTEMPTS), _OPENING.finditer(text), strict=False):
         rest = text[opening.start() :]
         if opening[0].endswith("'"):
-            rest = _PYTHON_TOKEN.sub(_python_token_as_json, rest)
+            rest = _PYTHON_TOKEN.sub(_python_token_as_json, rest, count=_MAX_NODES)
         try:
             value, end = _DECODER.raw_decode(rest)
         except (ValueError, RecursionError):

@@ -55,12 +55,11 @@ def read_usage(usage: object, *, model: str | None = None, field: str = "usage")
 
 def read_cache_reads(usage: object) -> int | None:
     """The cache-read count of a usage report, or a bare count. None if unusable; other figures are ignored."""
-    report = find_report(usage, "usage")
-    if report is None:
-        return as_count(usage)
-    passes = _passes(report)
-    figure = (passes[0] if passes else report).first(CACHE_READ)
-    return as_count(figure.value) if figure else None
+    count = usage
+    if (report := find_report(usage, "usage")) is not None:
+        figure = next(iter(_passes(report)), report).first(CACHE_READ)
+        count = figure.value if figure else None
+    return as_count(count // 1 if isinstance(count, float) else count)
 
 
 def _read_call(report: Report, model: str | None) -> Usage:

@@ -1,0 +1,187 @@
+"""The wordings follow providers' messages, with invented numbers. The expected values are model-labelled."""
+
+# ruff: noqa: E501
+
+import json
+
+import pytest
+
+from tokensvc.feedback import ErrorReading, read_error
+
+# wording, input, limit, reserved output
+OVERFLOWS = [
+    ("This model's maximum prompt length is 131072 but the request contains 150123 tokens.", 150123, 131072, None),
+    ("The prompt is too long: 140200, model maximum context length: 131071", 140200, 131071, None),
+    ("Requested input length 9100 exceeds maximum input length 8191", 9100, 8191, None),
+    ("Requested tokens (5300) exceed context window of 4096", 5300, 4096, None),
+    ("The input (40100 tokens) is longer than the model's context length (32768 tokens).", 40100, 32768, None),
+    ("Input length (40100 tokens) exceeds the maximum allowed length (32762 tokens). Use a shorter input", 40100, 32762, None),
+    ("Input length 131393 exceeds the maximum allowed input length of 131,040 tokens.", 131393, 131040, None),
+    ("number of input tokens (204100) has exceeded max_prompt_tokens (202752) limit.", 204100, 202752, None),
+    ("length of prompt_tokens (40100) must be less than max_seq_len (32768).", 40100, 32768, None),
+    ("Invalid input argument for Model 'meta-llama/llama-2-70b-chat': the number of input tokens 4200 cannot exceed the total tokens limit 4096 for this model", 4200, 4096, None),
+    ("Token sequence length is longer than the specified maximum sequence length for this model (1400 > 512).", 1400, 512, None),
+    ("input tokens (5100) plus prefix length (0) must be < 4096", 5100, 4096, None),
+    ("too many tokens: total number of tokens in the prompt cannot exceed 4081 - received 4300. Try using a shorter prompt", 4300, 4081, None),
+    ("too many tokens: total number of tokens (prompt and prediction) cannot exceed 2048 - received 6400. Try a smaller max_tokens value.", None, 2048, None),
+    ("too many tokens: size limit exceeded by 1200 tokens. Try using shorter or fewer inputs. The limit for this model is 128000 tokens.", 129200, 128000, None),
+    ("5021: The estimated number of input and maximum output tokens (42000) exceeded this model context window limit (32000).", None, 32000, None),
+    ("Requested token count exceeds the model's maximum context length of 131072 tokens. You requested a total of 140000 tokens: 120000 tokens from the input messages and 20000 tokens for the completion.", 120000, 131072, 20000),
+    ("Requested generation length 1 is not possible! The provided prompt is 9000 tokens long, so generating 1 tokens requires a sequence length of 9001, but the maximum supported sequence length is just 8192!", 9000, 8192, 1),
+    ("The maximum context length of DeepSeek-R1 is 16384 tokens. However, answering your request will take 17000 tokens. Please reduce the length of the messages or the specified max_completion_tokens value.", None, 16384, None),
+    ("This model's maximum context length is 8192 tokens. However, you requested 9100 tokens in the messages, Please reduce the length of the messages.", 9100, 8192, None),
+    ("This model's maximum context length is 8192 tokens, however you requested 9100 tokens (9100 in your prompt; 0 for the completion).", 9100, 8192, 0),
+    ("maximum context length is 4096 tokens. However, you requested 4104tokens (3104 in the messages, 1000 in the completion).", 3104, 4096, 1000),
+    ("maximum context length is 8192 tokens. However, you requested about 9000 tokens (4000 of text input, 4000 of image input, 500 of tool input, 500 in the output).", 8500, 8192, 500),
+    ("The decoder prompt (length 5100) is longer than the maximum model length of 4096. Make sure that `max_model_len` is no smaller than the number of text tokens.", 5100, 4096, None),
+    ("Input prompt (5100 tokens) is too long and exceeds limit of 4096", 5100, 4096, None),
+    ("Prompt length of 5100 is longer than the maximum model length of 4096.", 5100, 4096, None),
+    ("The sum of prompt length (9000.0), query length (0) should not exceed max_num_tokens (8192)", 9000, 8192, None),
+    ("prompt token count (130000) cannot exceed 128000. Please reduce the length of the prompt.", 130000, 128000, None),
+    ("prompt token count (7000) + max_tokens (2000) cannot exceed 8192", 7000, 8192, 2000),
+    ("Messages have 130100 tokens, which exceeds the max limit of 127072 tokens.", 130100, 127072, None),
+    ("max tokens of 200000 exceeded", None, 200000, None),
+    ("invalid params, context window exceeds limit (2013)", None, None, None),
+    ("Total tokens of image and text exceed max message tokens. Request id: 0217400001", None, None, None),
+    ("tokens in request more than max tokens allowed", None, None, None),
+    ("Input Tokens Exceeded: Number of input tokens exceeds maximum length. Please update the input to try again.", None, None, None),
+    ("Your request exceeded model token limit: 131072 (requested: 150000)", None, 131072, None),
+    ("Unable to submit request because it has 40100 input tokens but the model supports up to 32768.", 40100, 32768, None),
+    ("The input token count (70100) plus the max output tokens (8192) exceeds the limit (65536)", 70100, 65536, 8192),
+    ("Requested 320000 tokens, max 300000 tokens per request", None, 300000, None),
+    ("Prompt is too long (maximum 128k tokens)", None, 128000, None),
+    ("context_length_exceeded: 144000 tokens > 128000 max", 144000, 128000, None),
+    ("Input is too long. Max Input Tokens is 8192, but got 9100.", 9100, 8192, None),
+    ("Token limit exceeded: 9100 / 8192", 9100, 8192, None),
+    ("Reached context length of 4096 tokens with model (arch: llama) that does not support mid-generation context overflow", None, 4096, None),
+    ("Codex ran out of room in the model's context window. Start a new thread.", None, None, None),
+    ("model_context_window_exceeded", None, None, None),
+    ("Message exceeds token limit.", None, None, None),
+    ("Prompt too large for this model", None, None, None),
+    ("Prompt tokens (9100) exceeds context size (8192)", 9100, 8192, None),
+    ("input length exceeds maximum context length of 2048", None, 2048, None),
+    ("Range of prompt length should be [1, 30720]", None, 30720, None),
+    ("the max input length is 6000 tokens, but your input is 7100 tokens", 7100, 6000, None),
+    ("Prompt 超长", None, None, None),
+    ("输入长度超过最大限制，最大支持8192个token，当前输入9100个token", 9100, 8192, None),
+    ("上下文超出模型限制。请清除部分对话历史后重试。", None, None, None),
+]  # fmt: skip
+
+NEAR_MISSES = [
+    ("rate_limit", "Request too large for gpt-4o on tokens per min (TPM): Limit 30000, Requested 40100."),
+    ("rate_limit", "request reached organization TPD rate limit, current: 1506000, limit: 1500000"),
+    ("rate_limit", "Tokens per minute limit exceeded - too many tokens processed."),
+    ("rate_limit", "ThrottlingException: Too many tokens, please wait before trying again."),
+    ("rate_limit", "Rate limit of 40000 per 60s exceeded for UserByModelByMinuteTokens. Please wait 20 seconds."),
+    ("rate_limit", "REQUEST_LIMIT_EXCEEDED: Exceeded workspace input tokens per minute rate limit"),
+    ("rate_limit", "Allocated quota exceeded, please increase your quota limit. Throttling.AllocationQuota"),
+    ("rate_limit", "Resource has been exhausted (e.g. check quota)."),
+    ("rate_limit", "您当前使用该API的并发数过高，请降低并发"),
+    ("output_limit", "max_tokens (10000) cannot exceed 8192. Please reduce the length of max output tokens generated."),
+    ("output_limit", "`max_tokens` must be less than or equal to `8192`, the maximum value for `max_tokens` is less than the `context_window` for this model"),
+    ("output_limit", "too many tokens: max tokens must be less than or equal to 4096, the maximum output for this model - received 8192."),
+    ("output_limit", "The maximum tokens you requested exceeds the model limit of 4096. Try again with a maximum tokens value that is lower than 4096."),
+    ("output_limit", "Range of max_tokens should be [1, 8192]"),
+    ("output_limit", "Malformed input request: #/max_gen_len: 9000 is not less or equal to 8192, please reformat your input and try again."),
+    ("output_limit", "Input validation error: `max_new_tokens` must be <= 1024. Given: 4000"),
+    ("output_limit", "Requests with max_tokens > 4096 must have stream=true"),
+    ("output_limit", "Invalid 'max_output_tokens': integer above maximum value. Expected a value <= 32768, but got 64000 instead."),
+    ("output_limit", "max_tokens参数非法：限制数值范围[1,4095]"),
+    ("payload_too_large", "Request payload size exceeds the limit: 20971520 bytes."),
+    ("payload_too_large", "Input exceeds maximum input length of 1048576 characters."),
+    ("payload_too_large", "Request Entity Too Large FUNCTION_PAYLOAD_TOO_LARGE"),
+    ("payload_too_large", "too many total text bytes: 10400000 > 9000000"),
+    ("payload_too_large", "grpc: received message larger than max (5000000 vs. 4194304)"),
+    ("payload_too_large", "Request too large (max 32MB). Try with a smaller file."),
+    ("payload_too_large", "Value at 'body' failed to satisfy constraint: Member must have length less than or equal to 25000000"),
+    ("other", "This request requires more credits, or fewer max_tokens. You requested up to 32000 tokens, but can only afford 900."),
+    ("other", "Your credit balance is too low to access the API."),
+    ("other", "Unsupported parameter: 'max_tokens' is not supported with this model. Use 'max_completion_tokens' instead."),
+    ("other", "`max_tokens` must be greater than `thinking.budget_tokens`."),
+    ("other", "Invalid 'tools': array too long. Expected an array with maximum length 128, but got an array with length 140 instead."),
+    ("other", "A maximum of 100 PDF pages may be provided."),
+    ("other", "A maximum of 4 blocks with cache_control may be provided. Found 5."),
+    ("other", "The cached content is of 900 tokens. The minimum token count to start caching is 4096."),
+    ("other", "Cached content is too small. total_token_count=900, min_total_token_count=4096"),
+    ("other", "Model context window too small (minimum is 16000 tokens)"),
+    ("other", "context deadline exceeded (Client.Timeout exceeded while awaiting headers)"),
+    ("other", "The long context beta is not yet available for this subscription."),
+    ("other", "The access token has expired; token lifetime exceeded"),
+    ("other", "model requires more system memory (12.5 GiB) than is available (8.1 GiB)"),
+    ("other", "Invalid 'messages[3].tool_calls[0].id': does not match the pattern"),
+]  # fmt: skip
+
+
+def body(message):
+    return {"error": {"message": message, "type": "invalid_request_error", "code": 400}}
+
+
+WRAPPERS = {
+    "text": lambda message: message,
+    "object": body,
+    "python repr": lambda message: f"openai.BadRequestError: Error code: 400 - {body(message)!r}",
+    "json in json": lambda message: json.dumps({"error": {"metadata": {"raw": json.dumps(body(message))}}}),
+    "event": lambda message: f"event: error\ndata: {json.dumps(body(message))}\n\n",
+    "cut off": lambda message: "Request Failed: 400 " + json.dumps(body(message))[:-8],
+    "quoted twice": lambda message: f"APIError: {message} Original exception: {message}",
+    "with the request": lambda message: (
+        body(message)
+        | {"request": {"messages": ["prompt is too long: 7777 tokens"]}, "headers": {"x-ratelimit-limit-tokens": 9999}}
+    ),
+}
+
+
+@pytest.mark.parametrize(("wording", "size", "limit", "output"), OVERFLOWS)
+def test_overflows_are_read_in_any_wrapping(wording, size, limit, output):
+    for name, wrap in WRAPPERS.items():
+        reading = read_error(wrap(wording))
+        found = (reading.kind, reading.input_tokens, reading.limit, reading.output_tokens)
+        assert found == ("context_overflow", size, limit, output), name
+
+
+@pytest.mark.parametrize(("kind", "wording"), NEAR_MISSES)
+def test_near_misses_give_no_numbers(kind, wording):
+    for name, wrap in WRAPPERS.items():
+        assert read_error(wrap(wording)) == ErrorReading(kind), name
+
+
+@pytest.mark.parametrize(
+    ("wording", "is_lower_bound"),
+    [
+        ("maximum context length is 8192 tokens, and your prompt contains at least 8193 input tokens", True),
+        ("You passed 7193 input tokens and requested 1000 output tokens. The context length is only 8192 tokens", True),
+        (
+            "You passed 7500 input tokens and requested 1000 output tokens. The context length is only 8192 tokens",
+            False,
+        ),
+        ("The prompt is greater than the context length (n_keep: 9000>= n_ctx: 8192)", True),
+        ("prompt is too long: 8193 tokens > 8192 maximum", False),
+    ],
+)
+def test_lower_bounds(wording, is_lower_bound):
+    reading = read_error(wording)
+    assert (reading.limit, reading.input_is_lower_bound) == (8192, is_lower_bound)
+
+
+@pytest.mark.parametrize(
+    ("wording", "is_window"),
+    [
+        ("input length and `max_tokens` exceed context limit: 8000 + 1000 > 8192", True),
+        ("Your request exceeded model token limit: 8192 (requested: 9000)", True),
+        ("prompt token count of 9000 exceeds the limit of 8192", False),
+    ],
+)
+def test_a_limit_is_a_window_when_output_counts_against_it(wording, is_window):
+    assert read_error(wording).limit_includes_output is is_window
+
+
+@pytest.mark.parametrize(("status", "kind"), [(413, "payload_too_large"), (429, "rate_limit"), (400, "other")])
+def test_the_status_decides_only_when_the_words_do_not(status, kind):
+    assert read_error("", status).kind == kind
+    assert read_error("prompt is too long: 9000 tokens > 8192 maximum", status).kind == "context_overflow"
+
+
+@pytest.mark.parametrize("filler", [" ", "9", "{'", '{"a":', "\\", "max ", "1,000 ", "prompt ", "&#1", "\ud800"])
+def test_a_message_is_found_before_a_megabyte_of_noise(filler):
+    reading = read_error("prompt is too long: 9000 tokens > 8192 maximum. " + filler * (1_000_000 // len(filler)))
+    assert (reading.kind, reading.input_tokens, reading.limit) == ("context_overflow", 9000, 8192)
