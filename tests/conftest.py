@@ -1,4 +1,62 @@
+import os
+import tempfile
+import uuid
+
+import pytest
 from hypothesis import settings
+
+from tests.servers import Server
+from tokensvc import TokenService
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
+
+# Keep the developer's own settings, database and fetched tokenizers out of the tests.
+_DATA_FOLDER = tempfile.TemporaryDirectory(prefix="tokensvc-tests-")
+for _name in [name for name in os.environ if name.startswith("TOKENSVC_")]:
+    del os.environ[_name]
+os.environ["TOKENSVC_DATABASE"] = f"{_DATA_FOLDER.name}/default.db"
+os.environ["TOKENSVC_TOKENIZERS"] = f"{_DATA_FOLDER.name}/tokenizers"
+
+
+class Clock:
+    def __init__(self):
+        self.seconds = 1_800_000_000.0
+
+    def __call__(self):
+        return self.seconds
+
+    @property
+    def milliseconds(self):
+        return int(self.seconds * 1000)
+
+    def advance(self, *, minutes=0, hours=0, days=0):
+        self.seconds += 60 * (minutes + 60 * (hours + 24 * days))
+
+
+@pytest.fixture
+def clock():
+    return Clock()
+
+
+@pytest.fixture
+def database(tmp_path):
+    return tmp_path / "tokensvc.db"
+
+
+@pytest.fixture
+def service(database, clock):
+    with TokenService(database, clock=clock) as service:
+        yield service
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One process for all tests. Use the `gateway` fixture to get routes of your own."""
+    with Server(tmp_path_factory.mktemp("server") / "tokensvc.db") as server:
+        yield server
+
+
+@pytest.fixture
+def gateway():
+    return uuid.uuid4().hex

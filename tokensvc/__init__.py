@@ -1,0 +1,22 @@
+"""Count a prompt's tokens before you send it, and learn each gateway's real count.
+
+The public names are those listed here and in `tokensvc.client`. Other modules may change.
+"""
+
+from typing import TYPE_CHECKING
+
+from tokensvc.errors import InvalidInputError, NotFoundError, StorageError, TokensvcError
+
+if TYPE_CHECKING:
+    from tokensvc.service import TokenService
+
+__all__ = ["InvalidInputError", "NotFoundError", "StorageError", "TokenService", "TokensvcError"]
+
+
+def __getattr__(name: str) -> object:
+    # The command line's help and the HTTP client should not pay for importing the database layer.
+    if name == "TokenService":
+        from tokensvc.service import TokenService
+
+        return TokenService
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,56 @@
+"""Who may call what. A handler says so in `opt={"access": ...}`; one that says nothing needs the full token."""
+
+from hmac import compare_digest
+from typing import Literal
+from urllib.parse import urlsplit
+
+from litestar.exceptions import NotAuthorizedException, PermissionDeniedException
+
+from tokensvc.api.settings import Settings, is_loopback
+
+Access = Literal["public", "read", "write"]
+
+# Besides `Authorization: Bearer`, the headers in which Anthropic's, Google's and Azure's SDKs send a key.
+_KEY_HEADERS = (b"x-api-key", b"x-goog-api-key", b"api-key")
+
+
+class Gate:
+    def __init__(self, settings: Settings) -> None:
+        self._token = settings.token.encode() if settings.token else None
+        self._count_token = settings.count_token.encode() if settings.count_token else None
+        self._last_good_host = b"localhost"
+
+    def check(self, headers: dict[bytes, bytes], access: Access) -> None:
+        host = headers.get(b"host", b"localhost")
+        # Without a token, a web page could point a name of its own at this machine and pass for the same origin.
+        if self._token is None and host != self._last_good_host:
+            if not is_loopback(_host_name(host)):
+                raise PermissionDeniedException("Host: without a token, only loopback names are served")
+            self._last_good_host = host
+        origin = headers.get(b"origin")
+        if origin is not None:
+            own_hosts = (host, headers.get(b"x-forwarded-host", host))
+            if origin.partition(b"://")[2].lower() not in map(bytes.lower, own_hosts):
+                raise PermissionDeniedException("Origin: pages from other sites may not call this service")
+        if self._token is not None and access != "public":
+            self._check_token(headers, self._token, access)
+
+    def _check_token(self, headers: dict[bytes, bytes], token: bytes, access: Access) -> None:
+        scheme, _, bearer = headers.get(b"authorization", b"").partition(b" ")
+        offered = [headers[name] for name in _KEY_HEADERS if name in headers]
+        if scheme.lower() == b"bearer":
+            offered.append(bearer.strip())
+        if any(compare_digest(each, token) for each in offered):
+            return
+        if self._count_token is None or not any(compare_digest(each, self._count_token) for each in offered):
+            cause = "the token is wrong" if offered else "a token is required; send it as `Bearer TOKEN`"
+            raise NotAuthorizedException(f"Authorization: {cause}", headers={"WWW-Authenticate": "Bearer"})
+        if access == "write":
+            raise PermissionDeniedException("Authorization: the count-only token cannot write")
+
+
+def _host_name(host: bytes) -> str:
+    try:
+        return urlsplit("//" + host.decode("latin-1")).hostname or ""
+    except ValueError:
+        return ""

@@ -1,0 +1,78 @@
+"""Read a request's JSON, whatever content type it claims, within stated limits."""
+
+import json
+from typing import Any
+
+import msgspec
+from litestar import Request
+from litestar.exceptions import HTTPException
+
+from tokensvc.errors import InvalidInputError
+
+MOST_BODY_BYTES = 64 * 1024 * 1024
+MOST_NESTING = 200
+# A body of nothing but tiny values takes thirty times its size in memory once it is parsed.
+MOST_DELIMITERS = 4_000_000
+
+_decode = msgspec.json.Decoder().decode
+_TOO_DEEP = f"is nested more than {MOST_NESTING} levels deep"
+
+
+async def receive_body(request: Request[Any, Any, Any]) -> bytes:
+    declared = next((value for name, value in request.scope["headers"] if name == b"content-length"), b"")
+    size = int(declared) if declared.isdigit() else 0
+    chunks, received = [], 0
+    while max(size, received) <= MOST_BODY_BYTES:
+        event = await request.receive()
+        if event["type"] != "http.request":
+            raise InvalidInputError("body", "the client went away before sending all of it")
+        chunks.append(event["body"])
+        received += len(event["body"])
+        if not event.get("more_body") and received <= MOST_BODY_BYTES:
+            return b"".join(chunks)
+    raise HTTPException(status_code=413, detail=f"body: is larger than {MOST_BODY_BYTES // 2**20} MiB")
+
+
+def parse_body(body: bytes) -> dict[str, Any]:
+    if len(body) > MOST_DELIMITERS and sum(map(body.count, (b"[", b"{", b","))) > MOST_DELIMITERS:
+        raise HTTPException(status_code=413, detail=f"body: has more than {MOST_DELIMITERS:,} brackets and commas")
+    try:
+        value = _parse(body)
+    except RecursionError:
+        raise InvalidInputError("body", _TOO_DEEP) from None
+    if not isinstance(value, dict):
+        raise InvalidInputError("body", "must be a JSON object")
+    if len(body) > 2 * MOST_NESTING:
+        _check_nesting(value)
+    return value
+
+
+def _parse(body: bytes) -> object:
+    try:
+        return _decode(body)
+    except (msgspec.DecodeError, UnicodeDecodeError):
+        pass
+    # The slower parser also takes what real clients send: lone surrogates, NaN, a byte order mark and UTF-16.
+    try:
+        return json.loads(body)
+    except json.JSONDecodeError as error:
+        cause = f"is not valid JSON: {error.msg} at line {error.lineno}, column {error.colno}"
+    except UnicodeDecodeError as error:
+        cause = f"is not valid {error.encoding.upper()} at byte {error.start}"
+    except ValueError:
+        cause = "holds a number with too many digits"
+    raise InvalidInputError("body", cause if body.strip() else "is empty; send a JSON object")
+
+
+def _check_nesting(value: dict[str, Any]) -> None:
+    level: list[Any] = [value]
+    for _ in range(MOST_NESTING):
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+        if not level:
+            return
+    raise InvalidInputError("body", _TOO_DEEP)

@@ -1,0 +1,67 @@
+"""Hand a request to the service without holding up the event loop."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from litestar import Request
+
+from tokensvc.api.bodies import parse_body, receive_body
+from tokensvc.service import TokenService
+
+Reply = TypeVar("Reply")
+HttpRequest = Request[Any, Any, Any]
+
+# Up to this size, a count takes less time than handing it to a thread would.
+_SMALL_BODY_BYTES = 4096
+# Apart, so that calls that wait for a locked database cannot starve counts.
+_COUNTING = ThreadPoolExecutor(8, "tokensvc-count")
+_STORAGE = ThreadPoolExecutor(16, "tokensvc-storage")
+
+
+def service_of(request: HttpRequest) -> TokenService:
+    service: TokenService = request.app.state["service"]
+    return service
+
+
+async def call_counting(request: HttpRequest, method: Callable[..., Reply]) -> Reply:
+    """Call a method that needs no database, with the body's fields."""
+    body = await receive_body(request)
+    if len(body) > _SMALL_BODY_BYTES:
+        return await _in_thread(_COUNTING, lambda: method(**_fields(request, body)))
+    fields = _fields(request, body)
+    if _is_loaded(service_of(request), fields):
+        return method(**fields)
+    return await _in_thread(_COUNTING, lambda: method(**fields))
+
+
+async def call_storing(request: HttpRequest, method: Callable[..., Reply]) -> Reply:
+    """Call a method that waits for the database, with the body's fields."""
+    body = await receive_body(request)
+    return await in_storage_thread(lambda: method(**_fields(request, body)))
+
+
+async def in_storage_thread(work: Callable[[], Reply]) -> Reply:
+    return await _in_thread(_STORAGE, work)
+
+
+async def _in_thread(pool: ThreadPoolExecutor, work: Callable[[], Reply]) -> Reply:
+    return await asyncio.get_running_loop().run_in_executor(pool, work)
+
+
+def _fields(request: HttpRequest, body: bytes) -> dict[str, Any]:
+    fields = parse_body(body)
+    if request.scope["query_string"]:
+        query = request.query_params
+        fields |= {name: query[name] for name in ("model", "gateway", "client") if name in query}
+    return fields
+
+
+def _is_loaded(service: TokenService, fields: dict[str, Any]) -> bool:
+    model, gateway = fields.get("model"), fields.get("gateway")
+    if isinstance(model, dict):
+        model = model.get("id")
+    return (
+        isinstance(model, str) and (gateway is None or isinstance(gateway, str)) and service.is_loaded(model, gateway)
+    )

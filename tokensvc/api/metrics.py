@@ -1,0 +1,80 @@
+"""Prometheus metrics. No label takes more than a bounded number of values."""
+
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Histogram, generate_latest
+from prometheus_client.core import GaugeMetricFamily, Metric
+from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
+
+from tokensvc.errors import StorageError
+from tokensvc.service import TokenService
+from tokensvc.wire.replies import CalibrationSummary
+
+MOST_LABELLED_ROUTES = 50
+
+_LATENCY = Histogram(
+    "tokensvc_request_seconds",
+    "Time to answer, by path pattern and status",
+    ("path", "status"),
+    buckets=(0.0005, 0.002, 0.01, 0.05, 0.25, 1.0, 5.0),
+    registry=None,
+)
+_TALLIES = {"samples": "Reports accepted", "set_aside": "Reports set aside", "refusals": "Overflow errors"}
+_GAUGES = {
+    "error_before": "Recent mean relative error without learning",
+    "error_after": "Recent mean relative error with learning",
+    "bound_held": "Recent share of reports that were at most `tokens`",
+    "factor": "Learned text slope",
+    "offset": "Learned offset, in tokens",
+}
+
+
+@cache
+def latency(path: str, status: int) -> Histogram:
+    return _LATENCY.labels(path, status)
+
+
+def render_metrics(service: TokenService) -> bytes:
+    registry = CollectorRegistry(auto_describe=False)
+    if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
+        MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+    else:
+        registry.register(_LATENCY)
+    registry.register(_Calibrations(service))
+    return generate_latest(registry)
+
+
+class _Calibrations(Collector):
+    """Read from the database, so that every replica gives the same figures and a restart loses none."""
+
+    def __init__(self, service: TokenService) -> None:
+        self._service = service
+
+    def collect(self) -> Iterator[Metric]:
+        routes = None
+        with suppress(StorageError):
+            routes = self._service.list_calibrations().calibrations
+        yield GaugeMetricFamily("tokensvc_database_up", "Whether the database answers", routes is not None)
+        if routes is not None:
+            yield from _route_metrics(routes)
+
+
+def _route_metrics(routes: list[CalibrationSummary]) -> Iterator[Metric]:
+    yield GaugeMetricFamily("tokensvc_routes", "Routes that have had feedback", len(routes))
+    yield GaugeMetricFamily("tokensvc_drifted_routes", "Routes flagged for drift", sum(bool(r.drift) for r in routes))
+    for name, meaning in _TALLIES.items():
+        yield GaugeMetricFamily(f"tokensvc_{name}", f"{meaning}, on all routes", sum(getattr(r, name) for r in routes))
+
+    busiest = sorted(routes, key=lambda route: -route.samples)[:MOST_LABELLED_ROUTES]
+    columns = {name: (meaning, [getattr(r, name) for r in busiest]) for name, meaning in (_TALLIES | _GAUGES).items()}
+    columns["drift_timestamp_seconds"] = "When it last drifted", [r.drift and r.drift.at / 1000 for r in busiest]
+    for name, (meaning, values) in columns.items():
+        family = GaugeMetricFamily(f"tokensvc_route_{name}", meaning, labels=("gateway", "model"))
+        for route, value in zip(busiest, values, strict=True):
+            if value is not None:
+                family.add_metric((route.gateway, route.model), value)
+        yield family

@@ -1,0 +1,60 @@
+"""Models and calibrations. Model ids contain slashes, so they take the rest of the path."""
+
+from urllib.parse import unquote
+
+from litestar import delete, get, put
+
+from tokensvc.api.bodies import parse_body, receive_body
+from tokensvc.api.calls import HttpRequest, in_storage_thread, service_of
+from tokensvc.errors import InvalidInputError
+from tokensvc.wire.fields import OverrideFields
+from tokensvc.wire.replies import CalibrationDetail, CalibrationList, ModelInfo
+
+_GATEWAY = ("gateway",)
+
+
+@get("/models/{model:path}", opt={"access": "read", "query": _GATEWAY})
+async def get_model(request: HttpRequest) -> ModelInfo:
+    """Show a route's tokenizer and limits, and where each came from."""
+    return await in_storage_thread(lambda: service_of(request).get_model(*_route(request)))
+
+
+@put("/models/{model:path}", opt={"body": OverrideFields, "query": _GATEWAY})
+async def override_model(request: HttpRequest) -> ModelInfo:
+    """Override a route's tokenizer or limits."""
+    body = await receive_body(request)
+
+    def override() -> ModelInfo:
+        fields = parse_body(body)
+        if misplaced := fields.keys() & {"model", "gateway"}:
+            raise InvalidInputError(min(misplaced), "belongs in the URL, not in the body")
+        return service_of(request).override_model(*_route(request), **fields)
+
+    return await in_storage_thread(override)
+
+
+@get("/calibrations", opt={"access": "read", "query": _GATEWAY})
+async def list_calibrations(request: HttpRequest) -> CalibrationList:
+    """List what each route has learned."""
+    return await in_storage_thread(lambda: service_of(request).list_calibrations(request.query_params.get("gateway")))
+
+
+@get("/calibrations/{model:path}", opt={"access": "read", "query": _GATEWAY})
+async def get_calibration(request: HttpRequest) -> CalibrationDetail:
+    """Show one route with its recent observations."""
+    return await in_storage_thread(lambda: service_of(request).get_calibration(*_route(request)))
+
+
+@delete("/calibrations/{model:path}", opt={"query": _GATEWAY})
+async def delete_calibration(request: HttpRequest) -> None:
+    """Forget what a route has learned. Its overrides stay."""
+    await in_storage_thread(lambda: service_of(request).delete_calibration(*_route(request)))
+
+
+def _route(request: HttpRequest) -> tuple[str, str | None]:
+    """The router tidies slashes away, but local servers name models by absolute paths. So read the id as sent."""
+    sent = unquote(request.scope["raw_path"].decode(errors="replace"))
+    return sent.lstrip("/").partition("/")[2], request.query_params.get("gateway")
+
+
+HANDLERS = [get_model, override_model, list_calibrations, get_calibration, delete_calibration]

@@ -1,0 +1,109 @@
+"""The OpenAPI document and its viewer.
+
+Handlers read their own bodies, so Litestar cannot see their types. Each names its body and its query parameters in
+`opt`, and the schemas come from the same classes that validate the input.
+"""
+
+import inspect
+from collections.abc import Iterator
+from functools import cache
+from importlib.metadata import version
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Literal, get_type_hints
+
+import msgspec
+from litestar import Litestar, MediaType, get
+from litestar.exceptions import NotFoundException
+from litestar.handlers import HTTPRouteHandler
+from litestar.response import File
+from litestar.routes import HTTPRoute
+
+from tokensvc.api.calls import HttpRequest
+from tokensvc.api.problems import MEDIA_TYPE, Problem
+
+_PUBLIC = {"access": "public"}
+_ASSETS = {"swagger-ui.css": "text/css", "swagger-ui-bundle.js": "text/javascript"}
+_VIEWER = """<!doctype html>
+<html lang="en"><meta charset="utf-8"><title>tokensvc API</title>
+<link rel="icon" href="data:,"><link rel="stylesheet" href="docs/swagger-ui.css">
+<div id="api"></div><script src="docs/swagger-ui-bundle.js"></script>
+<script>SwaggerUIBundle({url: "openapi.json", dom_id: "#api", validatorUrl: null})</script></html>
+"""
+
+
+@get(["/openapi.json", "/schema/openapi.json"], include_in_schema=False, opt=_PUBLIC)
+async def openapi_document(request: HttpRequest) -> dict[str, Any]:
+    return _document(request.app)
+
+
+@get("/docs", include_in_schema=False, media_type=MediaType.HTML, opt=_PUBLIC)
+async def viewer() -> str:
+    return _VIEWER
+
+
+@get("/docs/{name:str}", include_in_schema=False, opt=_PUBLIC)
+async def viewer_asset(request: HttpRequest) -> File:
+    name, package = request.path_params["name"], find_spec("swagger_ui")
+    if name not in _ASSETS or package is None or package.origin is None:
+        raise NotFoundException
+    path = Path(package.origin).parent / "static" / name
+    return File(path, media_type=_ASSETS[name], content_disposition_type="inline")
+
+
+@cache
+def _document(app: Litestar) -> dict[str, Any]:
+    operations = list(_operations(app))
+    types = {kind: None for *_, handler in operations for kind in (handler.opt.get("body"), _reply(handler)) if kind}
+    kinds = [Problem, *types]
+    references, components = msgspec.json.schema_components(kinds, ref_template="#/components/schemas/{name}")
+    schemas = dict(zip(kinds, references, strict=True))
+    paths: dict[str, dict[str, Any]] = {}
+    for route, method, handler in operations:
+        paths.setdefault(route.path_format, {})[method] = _operation(route, handler, schemas)
+    return {
+        "openapi": "3.1.0",
+        "info": {"title": "tokensvc", "version": version("tokensvc")},
+        "paths": paths,
+        "components": {"schemas": components, "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}}},
+        "security": [{}, {"token": []}],
+    }
+
+
+def _operations(app: Litestar) -> Iterator[tuple[HTTPRoute, str, HTTPRouteHandler]]:
+    for route in app.routes:
+        if isinstance(route, HTTPRoute):
+            for handler in route.route_handlers:
+                if handler.include_in_schema is not False:
+                    yield from ((route, method.lower(), handler) for method in handler.http_methods - {"OPTIONS"})
+
+
+def _reply(handler: HTTPRouteHandler) -> Any:
+    reply = get_type_hints(handler.fn)["return"]
+    return None if reply is type(None) else reply
+
+
+def _operation(route: HTTPRoute, handler: HTTPRouteHandler, schemas: dict[Any, Any]) -> dict[str, Any]:
+    def content(kind: Any, media_type: str = "application/json") -> dict[str, Any]:
+        return {"content": {media_type: {"schema": schemas[kind]}}} if kind else {}
+
+    def parameter(name: str, place: Literal["path", "query"]) -> dict[str, Any]:
+        return {"name": name, "in": place, "required": place == "path", "schema": {"type": "string", "minLength": 1}}
+
+    body = handler.opt.get("body")
+    return {
+        "operationId": handler.handler_name,
+        "summary": inspect.getdoc(handler.fn),
+        "parameters": [
+            *(parameter(name, "path") for name in route.path_parameters),
+            *(parameter(name, "query") for name in handler.opt.get("query", ())),
+        ],
+        **({"requestBody": {"required": True, **content(body)}} if body else {}),
+        "responses": {
+            str(handler.status_code): {"description": "Done", **content(_reply(handler))},
+            "default": {"description": "Refused", **handler.opt.get("refusal", content(Problem, MEDIA_TYPE))},
+        },
+    }
+
+
+HANDLERS = [openapi_document, viewer, viewer_asset]

@@ -1,0 +1,63 @@
+"""Run the application in one process or several."""
+
+import copy
+import os
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+import msgspec
+import uvicorn
+from uvicorn.config import LOGGING_CONFIG
+
+from tokensvc.api.settings import Settings, is_loopback
+from tokensvc.errors import InvalidInputError
+
+if TYPE_CHECKING:
+    from litestar import Litestar
+
+_SETTINGS_VARIABLE = "TOKENSVC_WORKER_SETTINGS"
+
+
+def serve(settings: Settings, host: str, port: int, workers: int) -> None:
+    if settings.count_token and settings.token in (None, "", settings.count_token):
+        raise InvalidInputError("--count-token", "needs a different --token beside it, for writing")
+    if not settings.token and not is_loopback(host):
+        raise InvalidInputError("--host", f"{host} is open to other machines, so set TOKENSVC_TOKEN or --token")
+    logging = copy.deepcopy(LOGGING_CONFIG)
+    logging["loggers"]["tokensvc"] = logging["loggers"]["uvicorn"]
+    # pypdf's warnings quote the document.
+    logging["loggers"]["pypdf"] = {"level": "CRITICAL"}
+    options: dict[str, Any] = {
+        "host": host,
+        "port": port,
+        "log_config": logging,
+        "access_log": False,  # URLs can hold keys
+        "proxy_headers": False,
+        "server_header": False,
+        "ws": "none",
+        "timeout_keep_alive": 75,
+        "timeout_graceful_shutdown": 20,
+    }
+    if workers == 1:
+        from tokensvc.api.app import create_app
+
+        uvicorn.run(create_app(settings), **options)
+        return
+
+    from tokensvc.service import TokenService
+
+    if settings.database == ":memory:":
+        raise InvalidInputError("--workers", "several workers cannot share a database in memory")
+    # A bad database is reported once and stops the start, where a worker would be restarted for ever.
+    TokenService(settings.database, inflation=settings.inflation).close()
+    with TemporaryDirectory(prefix="tokensvc-metrics-") as metrics:
+        os.environ.update(
+            {"PROMETHEUS_MULTIPROC_DIR": metrics, _SETTINGS_VARIABLE: msgspec.json.encode(settings).decode()}
+        )
+        uvicorn.run(f"{__name__}:worker_app", factory=True, workers=workers, timeout_worker_healthcheck=60, **options)
+
+
+def worker_app() -> "Litestar":
+    from tokensvc.api.app import create_app
+
+    return create_app(msgspec.json.decode(os.environ[_SETTINGS_VARIABLE], type=Settings))

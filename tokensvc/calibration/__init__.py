@@ -1,0 +1,1 @@
+"""Observations in, estimates out. Everything here is pure: no clock, no database, no network."""

@@ -1,0 +1,85 @@
+"""What editors add up: slopes without an offset, a passing inflation, and the revision that tells them to recount."""
+
+from math import floor
+
+from msgspec import Struct, structs
+
+from tokensvc.counting.features import KINDS
+from tokensvc.counting.measure import Counts
+
+MOST_INFLATION = 2.0
+INFLATION_LASTS = 15 * 60_000
+_MOST_INFLATED_CLIENTS = 1000
+_REVISION_STEP = 0.01
+_DIGEST_WORD = 2**32
+# Learned slopes can be odd on text that is unlike all that was reported. Keep the result near the prior.
+_LEAST_FACTOR, _MOST_FACTOR = 0.4, 3.0
+
+
+class Inflation(Struct, frozen=True, array_like=True):
+    factor: float
+    at: int
+
+    @property
+    def expires_at(self) -> int:
+        return self.at + INFLATION_LASTS
+
+
+class Fragments(Struct, frozen=True):
+    # The weights as of the last revision, so that a client's cached counts equal fresh ones. None is the prior's.
+    weights: dict[str, float] | None = None
+    inflations: dict[str, Inflation] = {}
+    changes: int = 0
+
+    def revision(self, now: int) -> int:
+        if not self.inflations:
+            return self.changes
+        return self.changes + sum(now >= inflation.expires_at for inflation in self.inflations.values())
+
+    def inflation(self, client: str, now: int) -> Inflation | None:
+        inflation = self.inflations.get(client)
+        return inflation if inflation and now < inflation.expires_at else None
+
+    def size(self, counts: Counts, raw: float) -> float:
+        if self.weights is None:
+            return raw
+        return min(max(weigh(counts, self.weights), _LEAST_FACTOR * raw), _MOST_FACTOR * raw)
+
+    def with_weights(self, weights: Counts, prior_weights: Counts, probes: list[Counts]) -> "Fragments":
+        """Publish `weights` if they move the count of any of the `probes` by a step."""
+        published = prior_weights if self.weights is None else self.weights
+        sizes = ((weigh(probe, published), weigh(probe, weights)) for probe in probes)
+        if not any(abs(new - old) >= _REVISION_STEP * old > 0 for old, new in sizes):
+            return self
+        return Fragments(dict(weights), self.inflations, self.changes + 1)
+
+    def with_inflation(self, client: str, factor: float, now: int) -> "Fragments":
+        """Replace the client's inflation, so that it never compounds. A factor of 1 ends it."""
+        living = {name: each for name, each in self.inflations.items() if now < each.expires_at}
+        changed = living.pop(client, None) is not None or factor > 1.0
+        if factor > 1.0:
+            living[client] = Inflation(factor, now)
+        if len(living) > _MOST_INFLATED_CLIENTS:
+            del living[next(iter(living))]
+        return structs.replace(self, inflations=living, changes=self.revision(now) + changed)
+
+    def forgotten(self, now: int, tokenizer_changed: bool = False) -> "Fragments":
+        moved = tokenizer_changed or self.weights is not None or any(self.inflation(c, now) for c in self.inflations)
+        return Fragments(changes=self.revision(now) + moved)
+
+
+def weigh(counts: Counts, weights: Counts) -> float:
+    total = 0.0
+    for feature, count in counts.items():
+        total += weights.get(feature, 0.0) * count
+    return total
+
+
+def content_of(counts: Counts, *kinds: str) -> dict[str, float]:
+    return {feature: count for feature, count in counts.items() if KINDS.get(feature) in kinds}
+
+
+def round_fairly(size: float, digest: bytes, draw: int = 0) -> int:
+    """Round up with a chance equal to the fraction, so that a sum of many fragments is not biased."""
+    whole = floor(size + 1e-9)
+    return whole + (size - whole > int.from_bytes(digest[4 * draw : 4 * draw + 4]) / _DIGEST_WORD + 1e-9)

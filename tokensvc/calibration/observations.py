@@ -1,0 +1,65 @@
+"""What happens to a route. These are stored, so a field can be added but never changed or removed."""
+
+from msgspec import Struct
+
+from tokensvc.calibration.sample import Sample
+
+
+class Report(Struct, frozen=True, tag="report", omit_defaults=True):
+    """A request succeeded."""
+
+    at: int
+    sample: Sample
+    client: str = ""
+    sent_at: int | None = None
+    prompt_tokens: int | None = None
+    unusable: str | None = None  # why it says nothing about the request's size
+    may_be_truncated: bool = False
+
+
+class Overflow(Struct, frozen=True, tag="overflow", omit_defaults=True):
+    """A request was refused as too long."""
+
+    at: int
+    default_inflation: float
+    sample: Sample | None = None
+    client: str = ""
+    input_tokens: int | None = None
+    input_is_lower_bound: bool = False
+    output_tokens: int | None = None
+    limit: int | None = None
+    limit_includes_output: bool = False
+    editor_limit: int | None = None
+    # What an editor would add up for this request: the counts of its messages, and how many there are.
+    fragment_counts: dict[str, float] | None = None
+    fragments: int = 0
+
+
+class Override(Struct, frozen=True, tag="override", omit_defaults=True):
+    """The user's whole choice for the route."""
+
+    at: int = 0
+    tokenizer: str | None = None
+    context_window: int | None = None
+    max_input_tokens: int | None = None
+    sets_limit: bool = False
+
+
+class Reset(Struct, frozen=True, tag="reset"):
+    at: int
+
+
+Observation = Report | Overflow | Override | Reset
+
+
+class Outcome(Struct, frozen=True, omit_defaults=True):
+    """What the route made of an observation, as it stood before learning from it."""
+
+    accepted: bool = True
+    reason: str | None = None
+    reported: int | None = None
+    raw: int | None = None
+    predicted: int | None = None
+    bound: int | None = None
+    inflation: float = 1.0
+    drift: bool = False

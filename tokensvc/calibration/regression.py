@@ -1,0 +1,108 @@
+"""A robust Bayesian regression of what the gateway adds to the prior estimate."""
+
+import numpy as np
+from msgspec import Struct
+
+from tokensvc.calibration.noise import SOURCES, UNSEEN, expected_scales
+from tokensvc.calibration.terms import TERMS, Array, Explanations, explanations_for
+from tokensvc.catalog.prior import Prior
+
+# Recent rows are weighed anew at every fit. Older ones are folded into sums, which fade slowly.
+RECENT_ROWS = 48
+_FADE = 0.998
+_TAIL_DEGREES = 4.0  # of the Student's t that the errors are taken to follow
+_SCALE_PRIOR_ROWS = 2.0
+_PLAUSIBLE = 0.05
+_LEAST_VARIANCE = 0.1  # reports are whole numbers
+_WIDTH = len(TERMS)
+_IDENTITY = np.eye(_WIDTH)
+
+
+class Regression(Struct, frozen=True):
+    rows: Array  # each: the terms, the excess over the prior, the noise loads
+    weights: Array
+    folded: Array  # weighted sum of outer products of (terms, excess)
+    scales: Array
+    correction: Array
+    covariance: Array
+    open_covariance: Array  # under the story that allows everything; used to judge surprises
+
+    @classmethod
+    def unlearned(cls, prior: Prior) -> "Regression":
+        spreads = explanations_for(prior).spreads
+        return cls(
+            rows=np.zeros((0, _WIDTH + 1 + SOURCES)),
+            weights=np.zeros(0),
+            folded=np.zeros((_WIDTH + 1, _WIDTH + 1)),
+            scales=np.ones(SOURCES),
+            correction=np.zeros(_WIDTH),
+            covariance=np.diag(spreads[0] ** 2),
+            open_covariance=np.diag(spreads[-1] ** 2),
+        )
+
+    def with_row(self, terms: Array, excess: float, loads: Array, prior: Prior) -> "Regression":
+        rows = np.vstack([self.rows, np.concatenate([terms, [excess], loads])])
+        weights = np.append(self.weights, 1.0)
+        folded = self.folded
+        if len(rows) > RECENT_ROWS:
+            oldest = rows[0, : _WIDTH + 1]
+            variance = rows[0, _WIDTH + 1 :] @ self.scales + _LEAST_VARIANCE
+            folded = _FADE * folded + np.outer(oldest, oldest) * (weights[0] / variance)
+            rows, weights = rows[1:], weights[1:]
+        return _fit(rows, weights, folded, self.scales, prior)
+
+
+def _fit(rows: Array, weights: Array, folded: Array, scales: Array, prior: Prior) -> Regression:
+    """Alternate between the line, the weight of each row and the noise, starting from the last fit."""
+    explanations = explanations_for(prior)
+    points, loads = rows[:, : _WIDTH + 1], rows[:, _WIDTH + 1 :]
+    terms, excess = points[:, :_WIDTH], points[:, _WIDTH]
+
+    def sums() -> Array:
+        total: Array = folded + (points.T * (weights / (loads @ scales + _LEAST_VARIANCE))) @ points
+        return total
+
+    chances, means, covariances = _posteriors(sums(), explanations)
+    best = int(chances.argmax())
+    expected = expected_scales(prior, bool(explanations.changes_tokenizer[best]))
+    if len(rows) <= 3:
+        scales = np.maximum(scales, expected)
+
+    variances = loads @ scales + _LEAST_VARIANCE
+    # A row pulls the line towards itself. Judge it by the error it would have had if left out.
+    freedom = np.clip(1.0 - ((terms @ covariances[best]) * terms).sum(axis=1) * weights / variances, 1e-3, 1.0)
+    left_out_errors = (excess - terms @ means[best]) / freedom
+    left_out_variances = variances * (1.0 + (1.0 / freedom - 1.0) / weights)
+    surprises = left_out_errors**2 / left_out_variances
+    weights = np.clip((_TAIL_DEGREES + 1.0) / (_TAIL_DEGREES + surprises), 1e-6, 1.0)
+    shares = loads * scales / left_out_variances[:, None]
+    scales = (scales * ((weights * surprises) @ shares) + _SCALE_PRIOR_ROWS * expected) / (
+        shares.sum(axis=0) + _SCALE_PRIOR_ROWS
+    )
+    scales[UNSEEN] = 1.0
+
+    chances, means, covariances = _posteriors(sums(), explanations)
+    correction = means[chances.argmax()]
+    # The best story gives the estimate. Its plausible rivals widen the bound.
+    chances = np.where(chances >= _PLAUSIBLE, chances, 0.0)
+    chances /= chances.sum()
+    gaps = means - correction
+    covariance = np.einsum("s,sij->ij", chances, covariances) + (gaps.T * chances) @ gaps
+    return Regression(rows, weights, folded, scales, correction.copy(), covariance, covariances[-1].copy())
+
+
+def _posteriors(sums: Array, explanations: Explanations) -> tuple[Array, Array, Array]:
+    """Each story's probability, mean and covariance. Terms are measured in spreads, so a spread may be zero."""
+    spreads = explanations.spreads
+    outer = spreads[:, :, None] * spreads[:, None, :]
+    precisions = sums[:_WIDTH, :_WIDTH] * outer
+    # The relative ridge keeps collinear terms apart when a diagonal is too large for adding 1 to register.
+    precisions = precisions * (1.0 + 1e-12 * _IDENTITY) + _IDENTITY
+    pulls = sums[:_WIDTH, _WIDTH] * spreads
+    solved = np.linalg.solve(
+        precisions, np.concatenate([pulls[:, :, None], np.broadcast_to(_IDENTITY, precisions.shape)], axis=2)
+    )
+    means, inverses = solved[:, :, 0], solved[:, :, 1:]
+    evidence = explanations.log_odds + 0.5 * ((pulls * means).sum(axis=1) - np.linalg.slogdet(precisions)[1])
+    chances = np.exp(evidence - evidence.max())
+    return chances / chances.sum(), means * spreads, inverses * outer

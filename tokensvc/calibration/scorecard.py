@@ -1,0 +1,44 @@
+"""How well a route has been predicted lately. Every report is predicted before it is learned from."""
+
+from statistics import fmean
+
+from msgspec import Struct, structs
+
+RECENT_SCORES = 100
+
+
+class Drift(Struct, frozen=True):
+    """When the gateway was found to have changed, and what changed."""
+
+    at: int
+    what: str
+    factor_before: float
+    factor_after: float
+    offset_before: int
+    offset_after: int
+
+
+class Score(Struct, frozen=True, array_like=True, gc=False):
+    error_before: float
+    error_after: float
+    bound_held: bool
+
+
+class Scorecard(Struct, frozen=True):
+    samples: int = 0
+    set_aside: int = 0
+    refusals: int = 0
+    updated_at: int | None = None
+    drift: Drift | None = None
+    recent: tuple[Score, ...] = ()
+
+    def with_sample(self, reported: int, raw: int, predicted: int, bound: int) -> "Scorecard":
+        score = Score(abs(raw - reported) / reported, abs(predicted - reported) / reported, bound >= reported)
+        return structs.replace(self, samples=self.samples + 1, recent=(*self.recent, score)[-RECENT_SCORES:])
+
+    def means(self) -> tuple[float, float, float] | tuple[None, None, None]:
+        """The recent error before and after correction, and how often the bound held."""
+        if not self.recent:
+            return None, None, None
+        before, after, held = zip(*map(structs.astuple, self.recent), strict=True)
+        return round(fmean(before), 5), round(fmean(after), 5), round(fmean(held), 5)

@@ -1,0 +1,40 @@
+"""`tokensvc serve`."""
+
+import signal
+import sys
+
+import click
+
+from tokensvc.cli.options import database_option
+
+
+@click.command(context_settings={"auto_envvar_prefix": "TOKENSVC", "show_default": True})
+@click.option("--host", default="127.0.0.1", show_envvar=True, help="Any address but loopback needs a token.")
+@click.option("--port", default=8787, type=click.IntRange(0, 65535), show_envvar=True)
+@database_option
+@click.option("--workers", default=1, type=click.IntRange(1), show_envvar=True, help="Processes to run.")
+@click.option("--token", show_envvar=True, help="Callers must send this. Prefer the variable: `ps` shows options.")
+@click.option("--count-token", show_envvar=True, help="A second token that can count and read, but not write.")
+@click.option(
+    "--inflation",
+    default=1.5,
+    type=click.FloatRange(1, 2),
+    show_envvar=True,
+    help="Applied to fragments after a refusal that leaves nothing to compute one from.",
+)
+def serve(
+    host: str,
+    port: int,
+    database: str | None,
+    workers: int,
+    token: str | None,
+    count_token: str | None,
+    inflation: float,
+) -> None:
+    """Run the HTTP service."""
+    from tokensvc.api import server
+    from tokensvc.api.settings import Settings
+
+    # uvicorn drains its requests on SIGTERM and then raises the signal again. That is a clean stop, not a failure.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
+    server.serve(Settings(database, inflation, token, count_token), host, port, workers)

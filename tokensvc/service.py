@@ -1,0 +1,140 @@
+"""TokenService: every use case, for the HTTP API, the command line and Python programs alike."""
+
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Self, Unpack
+
+from tokensvc.calibration.fragments import MOST_INFLATION
+from tokensvc.catalog import Catalog
+from tokensvc.checks.cache import CacheCheck
+from tokensvc.checks.context import ContextPlan
+from tokensvc.checks.edits import Rollback
+from tokensvc.checks.events import CacheNotices
+from tokensvc.checks.summarize import SummaryCheck
+from tokensvc.errors import InvalidInputError
+from tokensvc.storage.conversations import delete_idle_conversations
+from tokensvc.storage.database import Database
+from tokensvc.storage.routes import RouteKey, delete_receipts_before
+from tokensvc.usecases import calibrations, checks, conversations, counting, feedback, models
+from tokensvc.usecases.route_book import RouteBook
+from tokensvc.usecases.subjects import DEFAULT_GATEWAY, route_key
+from tokensvc.usecases.upkeep import Upkeep
+from tokensvc.wire.check_fields import CacheDropFields, ContextFields, EventsFields, RollbackFields, SummarizeFields
+from tokensvc.wire.fields import BatchFields, CountFields, ErrorFields, OverrideFields, UsageFields
+from tokensvc.wire.replies import (
+    BatchCount,
+    CalibrationDetail,
+    CalibrationList,
+    Count,
+    ErrorReceipt,
+    ModelInfo,
+    UsageReceipt,
+)
+from tokensvc.wire.validation import valid_name
+
+_RECEIPTS_LAST = 90 * 24 * 3_600_000
+
+
+class TokenService:
+    """Thread-safe. Methods take the HTTP API's fields as keywords and return its replies as objects.
+
+    `database` is a SQLite path, a `postgresql://` URL or ":memory:". It defaults to $TOKENSVC_DATABASE, then to a
+    file in the user's data folder. `inflation` applies after a refusal that leaves nothing to compute one from.
+    `priors` is a file that replaces the shipped priors, and `clock` gives Unix seconds.
+    """
+
+    def __init__(
+        self,
+        database: str | os.PathLike[str] | None = None,
+        *,
+        inflation: float = 1.5,
+        priors: str | os.PathLike[str] | None = None,
+        clock: Callable[[], float] = time.time,
+    ) -> None:
+        if not 1.0 <= inflation <= MOST_INFLATION:
+            raise InvalidInputError("inflation", f"must be from 1 to {MOST_INFLATION:g}")
+        self._inflation = inflation
+        self._clock = clock
+        self._catalog = Catalog(None if priors is None else Path(priors))
+        self._database = Database(database)
+        self._routes = RouteBook(self._database, self._catalog)
+        self._upkeep = Upkeep(self._routes.refresh, self.prune)
+
+    def count(self, /, **fields: Unpack[CountFields]) -> Count:
+        return counting.count(self._routes, fields, self._now())
+
+    def count_batch(self, /, **fields: Unpack[BatchFields]) -> BatchCount:
+        return counting.count_batch(self._routes, fields, self._now())
+
+    def report_usage(self, /, **fields: Unpack[UsageFields]) -> UsageReceipt:
+        """Returns once the report is durable."""
+        return feedback.report_usage(self._routes, fields, self._now())
+
+    def report_error(self, /, **fields: Unpack[ErrorFields]) -> ErrorReceipt:
+        return feedback.report_error(self._routes, fields, self._now(), self._inflation)
+
+    def get_model(self, model: str, gateway: str | None = None) -> ModelInfo:
+        return models.describe_model(self._routes.get(route_key(model, gateway)), self._now())
+
+    def override_model(self, /, model: str, gateway: str | None = None, **fields: Unpack[OverrideFields]) -> ModelInfo:
+        return models.override_model(self._routes, self._catalog, route_key(model, gateway), fields, self._now())
+
+    def list_calibrations(self, gateway: str | None = None) -> CalibrationList:
+        """Every route that has had feedback, or those of one gateway."""
+        only = None if gateway is None else valid_name(gateway, "gateway")
+        return calibrations.list_calibrations(self._database, only, self._now())
+
+    def get_calibration(self, model: str, gateway: str | None = None) -> CalibrationDetail:
+        return calibrations.show_calibration(self._database, self._routes, route_key(model, gateway), self._now())
+
+    def delete_calibration(self, model: str, gateway: str | None = None) -> None:
+        """Forget what the route has learned. Its overrides stay."""
+        calibrations.forget_calibration(self._routes, route_key(model, gateway), self._now())
+
+    def check_summarize(self, /, **fields: Unpack[SummarizeFields]) -> SummaryCheck:
+        return checks.check_summarize(self._routes, fields, self._now())
+
+    def check_cache_drop(self, /, **fields: Unpack[CacheDropFields]) -> CacheCheck:
+        return checks.check_cache_drop(fields)
+
+    def plan_context(self, conversation: str, /, **fields: Unpack[ContextFields]) -> ContextPlan:
+        """The given history is not changed. The reply shares its unedited messages with it."""
+        return conversations.plan_context(self._database, self._routes, conversation, fields, self._now())
+
+    def rollback_context(self, conversation: str, /, **fields: Unpack[RollbackFields]) -> Rollback:
+        return conversations.rollback_context(self._database, conversation, fields, self._now())
+
+    def observe_events(self, conversation: str, /, **fields: Unpack[EventsFields]) -> CacheNotices:
+        return conversations.observe_events(self._database, conversation, fields, self._now())
+
+    def delete_conversation(self, conversation: str, /) -> None:
+        conversations.delete_conversation(self._database, conversation)
+
+    def is_loaded(self, model: str, gateway: str | None = None) -> bool:
+        """Whether counting on this route needs memory alone, so that an event loop can afford a small count."""
+        return self._routes.holds(RouteKey(gateway or DEFAULT_GATEWAY, model))
+
+    def is_database_available(self) -> bool:
+        """As of the last background check, a fraction of a second ago."""
+        return self._upkeep.problem is None
+
+    def prune(self) -> None:
+        """Delete what has expired. This also runs by itself, every ten minutes."""
+        with self._database.write() as connection:
+            delete_receipts_before(connection, self._now() - _RECEIPTS_LAST)
+        delete_idle_conversations(self._database, self._now())
+
+    def close(self) -> None:
+        self._upkeep.stop()
+        self._database.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _now(self) -> int:
+        return int(self._clock() * 1000)

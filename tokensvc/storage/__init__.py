@@ -1,0 +1,1 @@
+"""Tables and queries. Nothing here knows what the stored numbers mean."""

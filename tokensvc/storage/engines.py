@@ -1,0 +1,68 @@
+"""From what the user typed to a configured SQLAlchemy engine."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from platformdirs import user_data_path
+from sqlalchemy import URL, Engine, StaticPool, create_engine, event, make_url
+from sqlalchemy.exc import ArgumentError
+
+from tokensvc.errors import InvalidInputError
+
+# How long a write waits for a lock or a connection before the caller is told to retry.
+WAIT_SECONDS = 3
+_IN_MEMORY = ":memory:"
+
+
+def database_url(location: str | os.PathLike[str] | None) -> URL:
+    location = os.fspath(location or os.environ.get("TOKENSVC_DATABASE") or user_data_path("tokensvc") / "tokensvc.db")
+    if "://" not in location:
+        return URL.create("sqlite", database=location if location == _IN_MEMORY else str(Path(location).expanduser()))
+    try:
+        url = make_url(location)
+    except (ArgumentError, ValueError):
+        raise InvalidInputError("database", "is neither a path nor a valid database URL") from None
+    if url.drivername in ("postgres", "postgresql", "postgresql+psycopg"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.drivername in ("sqlite", "sqlite+pysqlite"):
+        return url.set(drivername="sqlite", database=url.database or _IN_MEMORY)
+    raise InvalidInputError("database", f"{url.drivername} is not supported; give a SQLite path or a postgresql:// URL")
+
+
+def is_in_memory(url: URL) -> bool:
+    return url.drivername == "sqlite" and url.database == _IN_MEMORY
+
+
+def open_engine(url: URL) -> Engine:
+    return _sqlite(url) if url.drivername == "sqlite" else _postgres(url)
+
+
+def _sqlite(url: URL) -> Engine:
+    pool: dict[str, Any] = {"poolclass": StaticPool} if is_in_memory(url) else {"max_overflow": -1}
+    if not is_in_memory(url):
+        Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
+    # The driver's own transaction handling is off: it would not lock before reading, nor cover schema changes.
+    arguments = {"timeout": WAIT_SECONDS, "check_same_thread": False, "isolation_level": None}
+    engine = create_engine(url, connect_args=arguments, hide_parameters=True, **pool)
+
+    @event.listens_for(engine, "connect")
+    def make_commits_durable(connection: Any, _: object) -> None:
+        connection.execute("PRAGMA synchronous = FULL")
+
+    return engine
+
+
+def _postgres(url: URL) -> Engine:
+    milliseconds = WAIT_SECONDS * 1000
+    defaults = {
+        "connect_timeout": str(WAIT_SECONDS),
+        "tcp_user_timeout": str(3 * milliseconds),
+        # The second frees the locks of a replica that froze in the middle of a write.
+        "options": f"-c lock_timeout={milliseconds} -c idle_in_transaction_session_timeout={10 * milliseconds}",
+    }
+    url = url.set(query={**defaults, **url.query})
+    try:
+        return create_engine(url, pool_pre_ping=True, pool_timeout=WAIT_SECONDS, hide_parameters=True)
+    except ImportError:
+        raise InvalidInputError("database", "PostgreSQL needs tokensvc installed with its `postgres` extra") from None

@@ -1,0 +1,125 @@
+"""Queries on routes and their observations. Those on the path of a report are built once."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from sqlalchemy import Connection, bindparam, delete, insert, select, update
+
+from tokensvc.storage.database import Database
+from tokensvc.storage.tables import clock, observations, receipts, routes, snapshots
+
+
+class RouteKey(NamedTuple):
+    gateway: str
+    model: str
+
+
+class RouteRow(NamedTuple):
+    id: int
+    sequence: int
+    snapshot_sequence: int
+
+
+_FIND = select(
+    routes.c.id,
+    routes.c.sequence,
+    select(snapshots.c.sequence).where(snapshots.c.route_id == routes.c.id).scalar_subquery(),
+).where(routes.c.gateway == bindparam("gateway"), routes.c.model == bindparam("model"))
+_LOCK = (
+    select(routes.c.id, routes.c.sequence)
+    .where(routes.c.gateway == bindparam("gateway"), routes.c.model == bindparam("model"))
+    .with_for_update()
+)
+_FIND_RECEIPT = select(receipts.c.outcome).where(
+    receipts.c.route_id == bindparam("route_id"), receipts.c.id_digest == bindparam("id_digest")
+)
+_ADD_RECEIPT = insert(receipts)
+_ADD_OBSERVATION = insert(observations)
+_TICK = update(clock).values(tick=clock.c.tick + 1)
+_PUBLISH = (
+    update(routes)
+    .where(routes.c.id == bindparam("route_id"))
+    .values(sequence=bindparam("newest"), summary=bindparam("row"), tick=select(clock.c.tick).scalar_subquery())
+)
+_CHANGES = select(routes.c.gateway, routes.c.model, routes.c.sequence, routes.c.tick).where(
+    routes.c.tick > bindparam("seen")
+)
+
+
+def find_route(connection: Connection, key: RouteKey) -> RouteRow | None:
+    row = connection.execute(_FIND, key._asdict()).first()
+    return RouteRow(row[0], row[1], row[2] or 0) if row else None
+
+
+def lock_route(database: Database, connection: Connection, key: RouteKey) -> tuple[int, int]:
+    """Its id and newest sequence number. The route is created if need be."""
+    names = key._asdict()
+    row = connection.execute(_LOCK, names).first()
+    if row is None:
+        connection.execute(database.insert_if_absent(routes), {**names, "sequence": 0, "tick": 0})
+        row = connection.execute(_LOCK, names).one()
+    return row[0], row[1]
+
+
+def read_snapshot(connection: Connection, route_id: int) -> bytes:
+    return bytes(connection.scalars(select(snapshots.c.state).where(snapshots.c.route_id == route_id)).one())
+
+
+def write_snapshot(connection: Connection, route_id: int, sequence: int, state: bytes, kept_observations: int) -> None:
+    connection.execute(delete(snapshots).where(snapshots.c.route_id == route_id))
+    connection.execute(insert(snapshots), {"route_id": route_id, "sequence": sequence, "state": state})
+    is_old = observations.c.sequence <= sequence - kept_observations
+    connection.execute(delete(observations).where(observations.c.route_id == route_id, is_old))
+
+
+def read_observations(connection: Connection, route_id: int, after: int, until: int) -> list[tuple[str, str]]:
+    """Each with its outcome, oldest first."""
+    query = (
+        select(observations.c.observation, observations.c.outcome)
+        .where(observations.c.route_id == route_id, observations.c.sequence.between(after + 1, until))
+        .order_by(observations.c.sequence)
+    )
+    return [(observation, outcome) for observation, outcome in connection.execute(query)]
+
+
+def add_observation(connection: Connection, route_id: int, sequence: int, observation: str, outcome: str) -> None:
+    connection.execute(
+        _ADD_OBSERVATION, {"route_id": route_id, "sequence": sequence, "observation": observation, "outcome": outcome}
+    )
+
+
+def publish(connection: Connection, route_id: int, sequence: int, summary: str | None) -> None:
+    """The last step of a write, because it locks the clock that every writer needs."""
+    connection.execute(_TICK)
+    connection.execute(_PUBLISH, {"route_id": route_id, "newest": sequence, "row": summary})
+
+
+def find_receipt(connection: Connection, route_id: int, id_digest: str) -> str | None:
+    outcome: str | None = connection.scalar(_FIND_RECEIPT, {"route_id": route_id, "id_digest": id_digest})
+    return outcome
+
+
+def add_receipt(connection: Connection, route_id: int, id_digest: str, at: int, outcome: str) -> None:
+    connection.execute(_ADD_RECEIPT, {"route_id": route_id, "id_digest": id_digest, "at": at, "outcome": outcome})
+
+
+def delete_receipts_of(connection: Connection, route_id: int) -> None:
+    connection.execute(delete(receipts).where(receipts.c.route_id == route_id))
+
+
+def delete_receipts_before(connection: Connection, at: int) -> None:
+    connection.execute(delete(receipts).where(receipts.c.at < at))
+
+
+def current_tick(connection: Connection) -> int:
+    return int(connection.scalars(select(clock.c.tick)).one())
+
+
+def changes_since(connection: Connection, tick: int) -> list[tuple[RouteKey, int, int]]:
+    """Each changed route, with its sequence number and tick."""
+    return [(RouteKey(row[0], row[1]), row[2], row[3]) for row in connection.execute(_CHANGES, {"seen": tick})]
+
+
+def read_summaries(connection: Connection, gateway: str | None) -> Sequence[str]:
+    query = select(routes.c.summary).where(routes.c.summary.is_not(None)).order_by(routes.c.model, routes.c.gateway)
+    return connection.scalars(query if gateway is None else query.where(routes.c.gateway == gateway)).all()

@@ -1,0 +1,36 @@
+"""Bring a database up to this release's schema, or refuse it."""
+
+from pathlib import Path
+
+from sqlalchemy import Connection, inspect, text
+
+from tokensvc.errors import StorageError
+
+_MIGRATIONS = Path(__file__).parent.parent / "migrations"
+_POSTGRES_LOCK = 0x746F6B656E737663  # "tokensvc"
+
+
+def is_current(connection: Connection) -> bool:
+    """Revisions are named by their files' numbers, so an up-to-date start never pays for importing Alembic."""
+    if not inspect(connection).has_table("alembic_version"):
+        return False
+    known = sorted(path.name.partition("_")[0] for path in (_MIGRATIONS / "versions").glob("[0-9]*.py"))
+    found = connection.scalar(text("SELECT version_num FROM alembic_version"))
+    if found is not None and found not in known:
+        raise StorageError(
+            f"its schema version is {found!r} and this release knows only up to {known[-1]!r}, so it belongs to a "
+            "newer release or to another program; upgrade tokensvc or choose another database"
+        )
+    return bool(found == known[-1])
+
+
+def migrate(connection: Connection, revision: str = "head") -> None:
+    """Call inside a write transaction. Processes that start together take turns, and the later ones find no work."""
+    from alembic import command
+    from alembic.config import Config
+
+    if connection.dialect.name == "postgresql":
+        connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _POSTGRES_LOCK})
+    config = Config(attributes={"connection": connection})
+    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+    command.upgrade(config, revision)

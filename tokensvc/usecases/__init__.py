@@ -1,0 +1,1 @@
+"""The work behind TokenService's methods: no HTTP and no SQL."""

@@ -1,0 +1,53 @@
+"""Share an estimate out among the parts of its request."""
+
+from itertools import accumulate, pairwise
+
+from tokensvc.calibration.fragments import content_of, weigh
+from tokensvc.calibration.sample import Sample, add_counts
+from tokensvc.calibration.terms import corrected_weights
+from tokensvc.counting.measure import Counts, Measure
+from tokensvc.prompt import Prompt
+from tokensvc.usecases.route import Route
+from tokensvc.wire.replies import Breakdown, Detail, MessageShare, ToolShare
+
+
+def break_down(
+    route: Route, prompt: Prompt, measured: Measure, sample: Sample, estimate: int, detail: bool
+) -> tuple[Breakdown, Detail | None]:
+    """What the parts do not explain is overhead. If they explain too much, all shrink alike."""
+    weights = corrected_weights(route.profile.prior(prompt.format), route.state.calibration.regression.correction)
+
+    def size(counts: Counts) -> float:
+        return max(0.0, weigh(counts, weights))
+
+    def size_without_media(section: str) -> float:
+        counts = add_counts({}, (block for block in measured.blocks if block.section == section))
+        return size(counts) - size(content_of(counts, "media"))
+
+    system, tools, markup = map(size_without_media, ("system", "tools", "overhead"))
+    media = size(content_of(sample.counts, "media"))
+    messages = size(sample.counts) - system - tools - markup - media if sample.prefixes else 0.0
+    parts = [max(0.0, part) for part in (system, tools, messages, media)]
+    scale = min(1.0, estimate / (sum(parts) or 1.0))
+    parts = [part * scale for part in parts]
+    breakdown = Breakdown(*_rounded([*parts, estimate - sum(parts)]))
+    if not detail:
+        return breakdown, None
+
+    def shares(section: str) -> list[tuple[str, int]]:
+        blocks = [block for block in measured.blocks if block.section == section]
+        sizes = _rounded([size(block.counts) * scale for block in blocks])
+        return [(block.label, tokens) for block, tokens in zip(blocks, sizes, strict=True)]
+
+    return breakdown, Detail(
+        tools=[ToolShare(*share) for share in shares("tools")],
+        messages=[
+            MessageShare(message.index, *share)
+            for message, share in zip(prompt.messages, shares("messages"), strict=True)
+        ],
+    )
+
+
+def _rounded(sizes: list[float]) -> list[int]:
+    """Rounding the running total keeps the sum right."""
+    return [later - earlier for earlier, later in pairwise(map(round, accumulate(sizes, initial=0.0)))]

@@ -1,0 +1,112 @@
+"""Count requests and fragments on a route."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import UNSET
+
+from tokensvc.calibration.estimate import Basis, estimate_request
+from tokensvc.calibration.fragments import content_of, round_fairly, weigh
+from tokensvc.counting import measure, measure_message, measure_text
+from tokensvc.counting.measure import FragmentMeasure
+from tokensvc.errors import InvalidInputError
+from tokensvc.prompt import Prompt
+from tokensvc.usecases.breakdown import break_down
+from tokensvc.usecases.route import Route
+from tokensvc.usecases.route_book import RouteBook
+from tokensvc.usecases.subjects import Caller, caller_of, prompt_of, require_one_subject, with_envelope
+from tokensvc.wire.fields import BatchFields, CountFields, SubjectFields
+from tokensvc.wire.replies import BatchCount, Breakdown, Count
+from tokensvc.wire.validation import validated
+
+
+def count(routes: RouteBook, given: Mapping[str, Any], now: int) -> Count:
+    fields = validated(with_envelope(given), CountFields)
+    caller = caller_of(fields, fields.get("request"))
+    return _count_subject(routes.get(caller.key), caller, fields, bool(fields.get("detail")), now)
+
+
+def count_batch(routes: RouteBook, given: Mapping[str, Any], now: int) -> BatchCount:
+    fields = validated(given, BatchFields)
+    caller, detail = caller_of(fields), bool(fields.get("detail"))
+    route = routes.get(caller.key)
+    results = []
+    for index, item in enumerate(fields["items"]):
+        try:
+            subject: SubjectFields = (
+                {"text": item} if isinstance(item, str) else validated(with_envelope(item), SubjectFields)
+            )
+            results.append(_count_subject(route, caller, subject, detail, now))
+        except InvalidInputError as error:
+            raise InvalidInputError(f"items[{index}].{error.field}", error.cause) from None
+    return BatchCount(results, sum(result.tokens for result in results))
+
+
+def count_prompt(route: Route, caller: Caller, prompt: Prompt, now: int, detail: bool = False) -> Count:
+    measured = measure(prompt, route.profile)
+    sample = route.sample(prompt, measured)
+    result = estimate_request(route.state, route.profile, sample, measured.exact, caller.editor_limit, now)
+    breakdown, shares = break_down(route, prompt, measured, sample, result.estimate, detail)
+    inflation = route.state.fragments.inflation(caller.client, now)
+    return Count(
+        tokens=result.tokens,
+        estimate=result.estimate,
+        raw=result.raw,
+        factor=_factor(result.estimate, result.raw),
+        basis=result.basis,
+        tokenizer=route.profile.tokenizer,
+        max_input_tokens=result.max_input_tokens,
+        fits=None if result.max_input_tokens is None else result.tokens <= result.max_input_tokens,
+        revision=route.state.fragments.revision(now),
+        inflation_expires_at=inflation.expires_at if inflation else None,
+        warnings=[*route.warnings, *measured.warnings],
+        breakdown=breakdown,
+        detail=shares or UNSET,
+    )
+
+
+def _count_subject(route: Route, caller: Caller, subject: SubjectFields, detail: bool, now: int) -> Count:
+    if (text := subject.get("text")) is not None:
+        require_one_subject(subject)
+        return _count_fragment(route, caller, measure_text(text, route.profile), now)
+    prompt = prompt_of(subject)
+    if subject.get("message") is not None:
+        return _count_fragment(route, caller, measure_message(prompt, route.profile), now)
+    return count_prompt(route, caller, prompt, now, detail)
+
+
+def _count_fragment(route: Route, caller: Caller, measured: FragmentMeasure, now: int) -> Count:
+    state, counts = route.state, measured.counts
+    fragments, prior_weights = state.fragments, route.profile.prior(None).weights
+    raw_size = weigh(counts, prior_weights)
+    tokens = estimate = raw = round_fairly(max(raw_size, 0.0), measured.digest)
+    basis: Basis = "exact" if measured.exact else "learned" if state.calibration.reports else "prior"
+    if fragments.weights is not None:
+        tokens = estimate = round_fairly(fragments.size(counts, raw_size), measured.digest)
+        basis = "learned"
+    if inflation := fragments.inflation(caller.client, now):
+        tokens, basis = round_fairly(estimate * inflation.factor, measured.digest, draw=1), "overflow"
+
+    media = 0
+    if counts.get("media"):
+        media = min(estimate, round(weigh(content_of(counts, "media"), fragments.weights or prior_weights)))
+    limit = state.limit(route.profile, now, caller.editor_limit)
+    room = limit.max_input() if limit else None
+    return Count(
+        tokens=tokens,
+        estimate=estimate,
+        raw=raw,
+        factor=_factor(estimate, raw),
+        basis=basis,
+        tokenizer=route.profile.tokenizer,
+        max_input_tokens=room,
+        fits=None if room is None else tokens <= room,
+        revision=fragments.revision(now),
+        inflation_expires_at=inflation.expires_at if inflation else None,
+        warnings=[*route.warnings, *measured.warnings],
+        breakdown=Breakdown(messages=estimate - media, media=media),
+    )
+
+
+def _factor(estimate: int, raw: int) -> float:
+    return estimate / raw if raw else 1.0

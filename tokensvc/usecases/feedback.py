@@ -1,0 +1,155 @@
+"""Turn usage reports and errors into observations."""
+
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import Any
+
+from tokensvc.calibration.fragments import content_of
+from tokensvc.calibration.observations import Overflow, Report
+from tokensvc.calibration.sample import Sample, add_counts
+from tokensvc.counting import measure
+from tokensvc.counting.measure import Measure
+from tokensvc.errors import InvalidInputError
+from tokensvc.feedback import read_error, read_usage
+from tokensvc.prompt import Prompt
+from tokensvc.usecases.advice import advice_for
+from tokensvc.usecases.route import Route
+from tokensvc.usecases.route_book import RouteBook
+from tokensvc.usecases.subjects import caller_of, prompt_of, subjects_in, with_envelope
+from tokensvc.wire.fields import MOST_TOKENS, ErrorFields, FeedbackFields, UsageFields
+from tokensvc.wire.replies import ErrorReceipt, UsageReceipt
+from tokensvc.wire.validation import valid_name, validated
+
+_HELD_BY_PROVIDER = "part of the input is held on the provider's side, so the request does not show what was counted"
+_ZERO = "a prompt size of zero means that the size was not reported"
+_EMPTY = "a raw count of zero says nothing about the request"
+# In these formats the system text is one of the messages that an editor counts.
+_SYSTEM_IS_A_MESSAGE = ("openai-chat", "vscode")
+
+
+class _Subject:
+    """Measured before the route is locked, and again only if its tokenizer has changed by then."""
+
+    def __init__(self, fields: FeedbackFields, route: Route) -> None:
+        self._raw = fields.get("raw")
+        self.prompt: Prompt | None = prompt_of(fields) if subjects_in(fields) else None
+        self._tokenizer = route.profile.tokenizer
+        self.measured: Measure | None = measure(self.prompt, route.profile) if self.prompt else None
+
+    @property
+    def is_held_by_provider(self) -> bool:
+        return self.measured is not None and self.measured.held_by_provider
+
+    def sample(self, route: Route) -> Sample:
+        if self.prompt is None or self.measured is None:
+            return Sample.of_raw(self._raw or 0, route.profile.tokenizer)
+        if route.profile.tokenizer != self._tokenizer:
+            self.measured = measure(self.prompt, route.profile)
+        return route.sample(self.prompt, self.measured)
+
+    def fragments(self) -> tuple[dict[str, float] | None, int]:
+        if self.prompt is None or self.measured is None:
+            return None, 0
+        sections = ("messages", "system") if self.prompt.format in _SYSTEM_IS_A_MESSAGE else ("messages",)
+        blocks = [block for block in self.measured.blocks if block.section in sections]
+        return content_of(add_counts({}, blocks), "text", "media"), len(blocks)
+
+
+def report_usage(routes: RouteBook, given: Mapping[str, Any], now: int) -> UsageReceipt:
+    fields = validated(with_envelope(given), UsageFields)
+    caller = caller_of(fields, fields.get("request"))
+    if not subjects_in(fields) and fields.get("raw") is None:
+        raise InvalidInputError("text, message, request or raw", "one of them is required")
+    sizes, unusable, may_be_truncated = _reported_sizes(fields, caller.key.model)
+    subject = _Subject(fields, routes.get(caller.key))
+    if subject.is_held_by_provider:
+        unusable = unusable or _HELD_BY_PROVIDER
+    elif subject.prompt is None and not fields.get("raw"):
+        unusable = unusable or _EMPTY
+    sent_at = fields.get("sent_at")
+
+    def observe(route: Route) -> Report:
+        sample = subject.sample(route)
+        size = sizes[0] if sizes else None
+        if len(sizes) > 1:
+            expected = route.state.predict(sample, route.profile).estimate
+            size = min(sizes, key=lambda reading: abs(reading - expected))
+        return Report(
+            now, sample, caller.client, None if sent_at is None else int(sent_at), size, unusable, may_be_truncated
+        )
+
+    route, outcome, duplicate = routes.record(caller.key, observe, _id_digest("usage", fields))
+    revision = route.state.fragments.revision(now)
+    return UsageReceipt(outcome.accepted, outcome.reason, outcome.reported, outcome.predicted, revision, duplicate)
+
+
+def report_error(routes: RouteBook, given: Mapping[str, Any], now: int, default_inflation: float) -> ErrorReceipt:
+    fields = validated(with_envelope(given), ErrorFields)
+    caller = caller_of(fields, fields.get("request"))
+    if fields["error"] is None:
+        raise InvalidInputError("error", "must be the error's text or JSON, not null")
+    reading = read_error(fields["error"], fields.get("status"))
+    route, inflation, duplicate = routes.get(caller.key), 1.0, False
+    is_overflow = reading.kind == "context_overflow"
+    if is_overflow:
+        subject = _Subject(fields, route)
+        # A request that shows only part of its input must not set the size or the limit for others.
+        is_whole = (subject.prompt is not None or bool(fields.get("raw"))) and not subject.is_held_by_provider
+
+        def observe(locked: Route) -> Overflow:
+            sample = subject.sample(locked) if is_whole else None
+            fragment_counts, fragments = subject.fragments() if is_whole else (None, 0)
+            return Overflow(
+                at=now,
+                default_inflation=default_inflation,
+                sample=sample,
+                client=caller.client,
+                input_tokens=_believable(reading.input_tokens),
+                input_is_lower_bound=reading.input_is_lower_bound,
+                output_tokens=_believable(reading.output_tokens),
+                limit=_believable(reading.limit),
+                limit_includes_output=reading.limit_includes_output,
+                editor_limit=caller.editor_limit,
+                fragment_counts=fragment_counts,
+                fragments=fragments,
+            )
+
+        route, outcome, duplicate = routes.record(caller.key, observe, _id_digest("error", fields))
+        inflation = outcome.inflation
+    return ErrorReceipt(
+        kind=reading.kind,
+        input_tokens=reading.input_tokens,
+        limit=reading.limit,
+        output_tokens=reading.output_tokens,
+        input_is_lower_bound=reading.input_is_lower_bound,
+        accepted=is_overflow,
+        inflation=inflation,
+        advice=advice_for(reading, inflation),
+        revision=route.state.fragments.revision(now),
+        duplicate=duplicate,
+    )
+
+
+def _reported_sizes(fields: UsageFields, model: str) -> tuple[list[int], str | None, bool]:
+    """Every size that the report may mean, why it is unusable if it is, and whether its source truncates silently."""
+    stated, usage = fields.get("prompt_tokens"), fields.get("usage")
+    if stated is None and usage is None:
+        raise InvalidInputError("prompt_tokens or usage", "one of them is required")
+    if stated is not None and usage is not None:
+        raise InvalidInputError("prompt_tokens and usage", "send only one of them")
+    if stated is not None:
+        return [int(stated)], None if stated else _ZERO, False
+    reading = read_usage(usage, model=model)
+    sizes = [size for size in (reading.prompt_tokens, reading.alternative) if size is not None]
+    if any(size > MOST_TOKENS for size in sizes):
+        raise InvalidInputError("usage", f"reports more than {MOST_TOKENS:,} tokens")
+    return sizes, reading.reason if reading.prompt_tokens is None else None, reading.may_be_truncated
+
+
+def _believable(tokens: int | None) -> int | None:
+    return tokens if tokens is not None and 0 <= tokens <= MOST_TOKENS else None
+
+
+def _id_digest(kind: str, fields: FeedbackFields) -> str | None:
+    id = fields.get("id")
+    return None if id is None else sha256(f"{kind}:{valid_name(str(id), 'id')}".encode()).hexdigest()[:32]

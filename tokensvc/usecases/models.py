@@ -1,0 +1,59 @@
+"""Show and override a route's tokenizer and limits."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec.structs import replace
+
+from tokensvc.calibration.estimate import fragment_budget
+from tokensvc.calibration.limits import LimitSource
+from tokensvc.calibration.observations import Override
+from tokensvc.catalog import Catalog
+from tokensvc.counting import load_tokenizer
+from tokensvc.errors import InvalidInputError
+from tokensvc.storage.routes import RouteKey
+from tokensvc.usecases.route import Route
+from tokensvc.usecases.route_book import RouteBook
+from tokensvc.wire.fields import OverrideFields
+from tokensvc.wire.replies import ModelInfo, Sources
+from tokensvc.wire.validation import valid_name, validated
+
+_FIELDS = tuple(OverrideFields.__annotations__)
+
+
+def describe_model(route: Route, now: int) -> ModelInfo:
+    profile, state = route.profile, route.state
+    limit = state.limit(profile, now)
+    windows: list[tuple[int | None, LimitSource | None]] = [
+        (limit.window, limit.source) if limit else (None, None),
+        (state.override.context_window, "override"),
+        (profile.context_window, "catalog"),
+    ]
+    window, window_source = next((each for each in windows if each[0]), (None, None))
+    room = limit.max_input() if limit else None
+    return ModelInfo(
+        model=route.key.model,
+        gateway=route.key.gateway,
+        family=profile.family,
+        tokenizer=profile.tokenizer,
+        context_window=window,
+        max_input_tokens=room,
+        fragment_budget=None if room is None else fragment_budget(state, profile, room),
+        sources=Sources(profile.tokenizer_source, window_source, limit.source if limit else None),
+        revision=state.fragments.revision(now),
+        warnings=list(route.warnings),
+    )
+
+
+def override_model(routes: RouteBook, catalog: Catalog, key: RouteKey, given: Mapping[str, Any], now: int) -> ModelInfo:
+    if unknown := sorted(given.keys() - _FIELDS):
+        raise InvalidInputError(unknown[0], f"cannot be overridden; the fields are {', '.join(_FIELDS)}")
+    fields = validated(given or dict.fromkeys(_FIELDS), OverrideFields)
+    if (tokenizer := fields.get("tokenizer")) is not None:
+        load_tokenizer(catalog.profile(key.model, key.gateway, valid_name(tokenizer, "tokenizer")))
+    sets_limit = "context_window" in fields or "max_input_tokens" in fields
+
+    def observe(route: Route) -> Override:
+        return replace(route.state.override, at=now, sets_limit=sets_limit, **fields)
+
+    return describe_model(routes.record(key, observe)[0], now)

@@ -1,0 +1,146 @@
+"""The routes in use, kept in memory and in step with the database and with other replicas."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from tokensvc.calibration.observations import Observation, Outcome, Override, Reset
+from tokensvc.calibration.snapshot import encode_snapshot
+from tokensvc.catalog import Catalog
+from tokensvc.errors import StorageError
+from tokensvc.storage import routes as stored
+from tokensvc.storage.database import Database
+from tokensvc.storage.routes import RouteKey
+from tokensvc.usecases.route import Route
+from tokensvc.usecases.summaries import summarize
+
+MOST_ROUTES_IN_MEMORY = 4096
+SNAPSHOT_EVERY = 50
+KEPT_OBSERVATIONS = 1000
+_UNREAD = "The database cannot be read, so what this route has learned is not applied."
+
+
+class RouteBook:
+    def __init__(self, database: Database, catalog: Catalog) -> None:
+        self._database = database
+        self._catalog = catalog
+        self._routes: OrderedDict[RouteKey, Route] = OrderedDict()
+        self._lock = threading.Lock()
+        self._is_readable = True
+        with database.read() as connection:
+            self._seen_tick = stored.current_tick(connection)
+        # A route may change while it is being loaded. The next refresh then looks back to before the load.
+        self._look_back_to: int | None = None
+        self._unread: set[RouteKey] = set()
+
+    def holds(self, key: RouteKey) -> bool:
+        return key in self._routes
+
+    def get(self, key: RouteKey) -> Route:
+        """Never fails for the database's sake: counting goes on without it."""
+        try:
+            self._routes.move_to_end(key)
+            return self._routes[key]
+        except KeyError:
+            pass
+        seen_tick = self._seen_tick
+        route = Route.unlearned(key, self._catalog)
+        if self._is_readable:
+            with suppress(StorageError):
+                return self._remember(self._read(route), seen_tick)
+        return self._remember(replace(route, sequence=-1, warnings=(*route.warnings, _UNREAD)), seen_tick)
+
+    def latest(self, key: RouteKey) -> Route:
+        """With every write that any replica has acknowledged."""
+        seen_tick = self._seen_tick
+        return self._remember(self._read(self.get(key)), seen_tick)
+
+    def record(
+        self, key: RouteKey, observe: Callable[[Route], Observation], id_digest: str | None = None
+    ) -> tuple[Route, Outcome, bool]:
+        """Apply and store what `observe` makes of the locked route. The last value says that it was a duplicate."""
+        seen_tick = self._seen_tick
+        route = self.get(key)
+        with self._database.write() as connection:
+            route_id, sequence = stored.lock_route(self._database, connection, key)
+            route = self._readable(self._routes.get(key, route))
+            if route.sequence != sequence:
+                route = route.caught_up(connection, self._catalog)
+            if id_digest and (earlier := stored.find_receipt(connection, route_id, id_digest)):
+                return route, msgspec.json.decode(earlier, type=Outcome), True
+
+            observation = observe(route)
+            route, outcome = self._after(route, observation)
+            outcome_json = _json(outcome)
+            stored.add_observation(connection, route_id, route.sequence, _json(observation), outcome_json)
+            if id_digest:
+                stored.add_receipt(connection, route_id, id_digest, observation.at, outcome_json)
+            if isinstance(observation, Reset):
+                stored.delete_receipts_of(connection, route_id)
+            if not route.snapshot_sequence or route.sequence - route.snapshot_sequence >= SNAPSHOT_EVERY:
+                kept = 0 if isinstance(observation, Reset) else KEPT_OBSERVATIONS
+                snapshot = encode_snapshot(route.state, route.profile)
+                stored.write_snapshot(connection, route_id, route.sequence, snapshot, kept)
+                route = replace(route, snapshot_sequence=route.sequence)
+            summary = summarize(route)
+            stored.publish(connection, route_id, route.sequence, _json(summary) if summary else None)
+        self._remember(route, seen_tick)
+        return route, outcome, False
+
+    def refresh(self) -> None:
+        """Take in what other processes have written. Raises StorageError while the database is away."""
+        with self._lock:
+            since = self._seen_tick if self._look_back_to is None else min(self._seen_tick, self._look_back_to)
+            self._look_back_to = None
+        try:
+            with self._database.read() as connection:
+                changes = stored.changes_since(connection, since)
+            self._is_readable = True
+            stale = [
+                key for key, sequence, _ in changes if (held := self._routes.get(key)) and held.sequence < sequence
+            ]
+            for key in (*stale, *self._unread.copy()):
+                if held := self._routes.get(key):
+                    self._remember(self._read(held), since)
+        except StorageError:
+            self._is_readable = False
+            self._seen_tick = since
+            raise
+        self._seen_tick = max([self._seen_tick, *(tick for _, _, tick in changes)])
+
+    def _after(self, route: Route, observation: Observation) -> tuple[Route, Outcome]:
+        before = route
+        if isinstance(observation, Override | Reset):
+            # These are never replayed: a fresh route has no snapshot, so one is written at once.
+            override = observation if isinstance(observation, Override) else route.state.override
+            route = Route.unlearned(route.key, self._catalog, override.tokenizer)
+        state, outcome = before.state.after(observation, route.profile)
+        return replace(route, state=state, sequence=before.sequence + 1), outcome
+
+    def _read(self, route: Route) -> Route:
+        with self._database.read() as connection:
+            return self._readable(route).caught_up(connection, self._catalog)
+
+    def _readable(self, route: Route) -> Route:
+        return Route.unlearned(route.key, self._catalog) if route.sequence < 0 else route
+
+    def _remember(self, route: Route, seen_tick: int) -> Route:
+        with self._lock:
+            held = self._routes.get(route.key)
+            if held is not None and held.sequence >= route.sequence:
+                return held
+            if held is None or held.sequence < 0:
+                self._look_back_to = seen_tick if self._look_back_to is None else min(seen_tick, self._look_back_to)
+            self._routes[route.key] = route
+            (self._unread.add if route.sequence < 0 else self._unread.discard)(route.key)
+            if len(self._routes) > MOST_ROUTES_IN_MEMORY:
+                self._unread.discard(self._routes.popitem(last=False)[0])
+        return route
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

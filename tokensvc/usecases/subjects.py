@@ -1,0 +1,76 @@
+"""From callers' fields to a route and a prompt."""
+
+from collections.abc import Mapping
+from typing import Any, get_args
+
+from msgspec import Struct
+
+from tokensvc.errors import InvalidInputError
+from tokensvc.prompt import Format, Prompt, parse_message, parse_request, text_prompt
+from tokensvc.storage.routes import RouteKey
+from tokensvc.wire.fields import MOST_TOKENS, RouteFields, SubjectFields
+from tokensvc.wire.validation import valid_name
+
+DEFAULT_GATEWAY = "default"
+_SUBJECTS = ("text", "message", "request")
+_FORMATS = get_args(Format)
+
+
+class Caller(Struct, frozen=True, gc=False):
+    key: RouteKey
+    client: str
+    editor_limit: int | None
+
+
+def with_envelope(fields: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Wrap a bare request. Its own `text` and `format`, which some providers use for the reply, are not ours."""
+    is_bare = "messages" in fields or "input" in fields or "contents" in fields
+    if not is_bare or fields.get("request") is not None:
+        return fields
+    text, format = fields.get("text"), fields.get("format")
+    return {
+        **fields,
+        "request": fields,
+        "text": text if isinstance(text, str) else None,
+        "format": format if format in _FORMATS else None,
+    }
+
+
+def route_key(model: object, gateway: object) -> RouteKey:
+    return RouteKey(DEFAULT_GATEWAY if gateway is None else valid_name(gateway, "gateway"), valid_name(model, "model"))
+
+
+def caller_of(fields: RouteFields, request: Mapping[str, Any] | None = None) -> Caller:
+    model, editor_limit = fields.get("model"), None
+    if model is None and request is not None:
+        model = request.get("model")
+    if model is None:
+        raise InvalidInputError("model", "is required; name it beside the subject, in the request, or as ?model=")
+    name: object = model
+    if isinstance(model, dict):
+        name, declared = model.get("id"), model.get("maxInputTokens")
+        editor_limit = int(min(declared, MOST_TOKENS)) if isinstance(declared, int | float) and declared >= 1 else None
+    client = fields.get("client")
+    return Caller(route_key(name, fields.get("gateway")), valid_name(client, "client") if client else "", editor_limit)
+
+
+def subjects_in(fields: SubjectFields) -> list[str]:
+    return [name for name in _SUBJECTS if fields.get(name) is not None]
+
+
+def require_one_subject(fields: SubjectFields) -> None:
+    given = subjects_in(fields)
+    if not given:
+        raise InvalidInputError("text, message or request", "one of them is required")
+    if len(given) > 1:
+        raise InvalidInputError(" and ".join(given), "send only one of them")
+
+
+def prompt_of(fields: SubjectFields) -> Prompt:
+    """A text or a message stands for a request of that one message."""
+    require_one_subject(fields)
+    if (request := fields.get("request")) is not None:
+        return parse_request(request, fields.get("format"))
+    if (message := fields.get("message")) is not None:
+        return parse_message(message)
+    return text_prompt(fields.get("text") or "")

@@ -1,0 +1,80 @@
+"""What callers send. A field that is null counts as absent, except in an override."""
+
+from typing import Annotated, Any, Required, TypedDict
+
+from msgspec import Meta
+
+from tokensvc.prompt import Format
+
+MOST_NAME_CHARACTERS = 256
+MOST_BATCH_ITEMS = 50_000
+MOST_TOKENS = 1_000_000_000
+
+Tokens = Annotated[int, Meta(ge=0, le=MOST_TOKENS)]
+LimitTokens = Annotated[int, Meta(ge=1, le=MOST_TOKENS)]
+Milliseconds = Annotated[float, Meta(ge=0, le=1e15, description="Unix time in milliseconds")]
+
+
+class ModelInformation(TypedDict, total=False):
+    """VS Code's description of a model. Its other fields are ignored."""
+
+    id: Required[str]
+    maxInputTokens: Annotated[float, Meta(ge=0, le=2**53)] | None
+
+
+class RouteFields(TypedDict, total=False):
+    model: Annotated[str | ModelInformation | None, Meta(description="May be left out when the request names it")]
+    gateway: Annotated[str | None, Meta(description='Any label; "default" when absent')]
+    client: Annotated[str | None, Meta(description="Any label: the scope of an inflation")]
+
+
+class SubjectFields(TypedDict, total=False):
+    """Exactly one of `text`, `message` and `request`."""
+
+    text: str | None
+    message: Annotated[dict[str, Any] | None, Meta(description="One chat message, in any format")]
+    request: Annotated[dict[str, Any] | None, Meta(description="A whole provider body")]
+    format: Annotated[Format | None, Meta(description="Of `request`; detected when absent")]
+
+
+class CountFields(RouteFields, SubjectFields, total=False):
+    """One subject to count. A body with `messages`, `input` or `contents` at its top is itself the request."""
+
+    detail: Annotated[bool | None, Meta(description="Add each tool's and each message's share")]
+
+
+class BatchFields(RouteFields, total=False):
+    """Many subjects on one route."""
+
+    items: Required[
+        Annotated[list[str | dict[str, Any]], Meta(max_length=MOST_BATCH_ITEMS, description="Subjects, or texts")]
+    ]
+    detail: bool | None
+
+
+class FeedbackFields(RouteFields, SubjectFields, total=False):
+    raw: Annotated[Tokens | None, Meta(description="In place of a subject: the `raw` that counting it gave")]
+    id: Annotated[str | int | None, Meta(description="Makes retries count once")]
+
+
+class UsageFields(FeedbackFields, total=False):
+    """A request that succeeded, with either `prompt_tokens` or `usage`."""
+
+    prompt_tokens: Annotated[float, Meta(ge=0, le=MOST_TOKENS, multiple_of=1)] | None
+    usage: Annotated[Any, Meta(description="The provider's usage object, or its whole response")]
+    sent_at: Milliseconds | None
+
+
+class ErrorFields(FeedbackFields, total=False):
+    """A request that failed. The subject is optional."""
+
+    error: Required[Annotated[Any, Meta(description="Text or JSON, as the client holds it")]]
+    status: Annotated[int, Meta(ge=0, le=999)] | None
+
+
+class OverrideFields(TypedDict, total=False):
+    """A field that is left out keeps its override, and null removes it. An empty object removes them all."""
+
+    tokenizer: Annotated[str | None, Meta(description="A tokenizer's name, or the path of a tokenizer.json")]
+    context_window: LimitTokens | None
+    max_input_tokens: LimitTokens | None

@@ -1,0 +1,169 @@
+"""What callers get back."""
+
+from typing import Literal
+
+from msgspec import UNSET, Struct, UnsetType
+
+from tokensvc.calibration.estimate import Basis
+from tokensvc.calibration.limits import LimitSource
+from tokensvc.calibration.scorecard import Drift
+from tokensvc.feedback import ErrorKind
+
+
+class Breakdown(Struct, frozen=True, gc=False):
+    """Sums to `estimate`."""
+
+    system: int = 0
+    tools: int = 0
+    messages: int = 0
+    media: int = 0
+    overhead: int = 0
+
+
+class ToolShare(Struct, frozen=True, gc=False):
+    name: str
+    tokens: int
+
+
+class MessageShare(Struct, frozen=True, gc=False):
+    """`index` is the message's place in the request's own list. `tokens` includes its media."""
+
+    index: int | None
+    role: str
+    tokens: int
+
+
+class Detail(Struct, frozen=True):
+    tools: list[ToolShare]
+    messages: list[MessageShare]
+
+
+class Count(Struct, frozen=True):
+    """Budget with `tokens`. `estimate` is the best guess, and `raw` the guess before any learning."""
+
+    tokens: int
+    estimate: int
+    raw: int
+    factor: float
+    basis: Basis
+    tokenizer: str
+    max_input_tokens: int | None
+    fits: bool | None
+    revision: int
+    inflation_expires_at: int | None
+    warnings: list[str]
+    breakdown: Breakdown
+    detail: Detail | UnsetType = UNSET
+
+
+class BatchCount(Struct, frozen=True):
+    """`total` is the sum of the results' `tokens`."""
+
+    results: list[Count]
+    total: int
+
+
+class UsageReceipt(Struct, frozen=True):
+    """`predicted` is the estimate before this report. A `duplicate` repeats the answer that its `id` got before."""
+
+    accepted: bool
+    reason: str | None
+    prompt_tokens: int | None
+    predicted: int | None
+    revision: int
+    duplicate: bool
+
+
+class ErrorReceipt(Struct, frozen=True):
+    """What the error says. Only a `context_overflow` is accepted."""
+
+    kind: ErrorKind
+    input_tokens: int | None
+    limit: int | None
+    output_tokens: int | None
+    input_is_lower_bound: bool
+    accepted: bool
+    inflation: float
+    advice: str
+    revision: int
+    duplicate: bool
+
+
+class Sources(Struct, frozen=True):
+    tokenizer: str
+    context_window: LimitSource | None
+    max_input_tokens: LimitSource | None
+
+
+class ModelInfo(Struct, frozen=True):
+    """An editor declares `fragment_budget` as its `maxInputTokens`."""
+
+    model: str
+    gateway: str
+    family: str
+    tokenizer: str
+    context_window: int | None
+    max_input_tokens: int | None
+    fragment_budget: int | None
+    sources: Sources
+    revision: int
+    warnings: list[str]
+
+
+class LearnedLimitInfo(Struct, frozen=True):
+    tokens: int
+    includes_output: bool
+    source: LimitSource
+    expires_at: int
+
+
+class CalibrationSummary(Struct, frozen=True):
+    """Errors are mean fractions of the reported size over the last 100 samples, each predicted before learning."""
+
+    model: str
+    gateway: str
+    tokenizer: str
+    samples: int
+    factor: float
+    offset: int
+    error_before: float | None
+    error_after: float | None
+    bound_held: float | None
+    learned_limit: LearnedLimitInfo | None
+    refusals: int
+    set_aside: int
+    drift: Drift | None
+    updated_at: int
+
+
+class CalibrationList(Struct, frozen=True):
+    calibrations: list[CalibrationSummary]
+
+
+class ObservationInfo(Struct, frozen=True):
+    """`predicted` and `bound` are the estimate and `tokens` as they stood before this observation."""
+
+    at: int
+    kind: Literal["usage", "refusal"]
+    accepted: bool
+    reason: str | None
+    reported: int | None
+    raw: int | None
+    predicted: int | None
+    bound: int | None
+    drift: bool
+
+
+class FitPoint(Struct, frozen=True):
+    """What a plain request of this `raw` size, unlike any reported one, would be given now."""
+
+    raw: int
+    estimate: int
+    tokens: int
+
+
+class CalibrationDetail(CalibrationSummary, frozen=True):
+    """Observations come oldest first."""
+
+    observations: list[ObservationInfo]
+    fit: list[FitPoint]

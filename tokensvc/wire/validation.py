@@ -1,0 +1,41 @@
+"""Check callers' fields, and say which one is wrong."""
+
+import re
+from collections.abc import Mapping
+from typing import TypeVar
+
+import msgspec
+
+from tokensvc.errors import InvalidInputError
+from tokensvc.wire.fields import MOST_NAME_CHARACTERS
+
+Fields = TypeVar("Fields")
+
+_MISSING = re.compile(r"Object missing required field `(.+)`")
+_UNSTORABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
+
+
+def validated(fields: Mapping[str, object], kind: type[Fields]) -> Fields:
+    """The fields that `kind` knows. Others are ignored, so that newer clients can talk to older services."""
+    try:
+        return msgspec.convert(fields, kind)
+    except msgspec.ValidationError as error:
+        cause, _, place = str(error).partition(" - at `$")
+        path = place.removesuffix("`").removeprefix(".")
+        if missing := _MISSING.fullmatch(cause):
+            raise InvalidInputError(f"{path}.{missing[1]}".removeprefix("."), "is required") from None
+        raise InvalidInputError(path or "body", cause[0].lower() + cause[1:]) from None
+    except UnicodeEncodeError:
+        raise InvalidInputError("body", "a field's name or a choice holds a lone surrogate") from None
+
+
+def valid_name(name: object, field: str) -> str:
+    if not isinstance(name, str):
+        raise InvalidInputError(field, f"must be a string, not {type(name).__name__}")
+    if not name.strip():
+        raise InvalidInputError(field, "must not be empty")
+    if len(name) > MOST_NAME_CHARACTERS:
+        raise InvalidInputError(field, f"is longer than {MOST_NAME_CHARACTERS} characters")
+    if _UNSTORABLE.search(name):
+        raise InvalidInputError(field, "must not hold control characters or lone surrogates")
+    return name
