@@ -46,9 +46,7 @@ class Gateway:
         rendered = [_render(message) for message in request["messages"]]
         if tools := request.get("tools"):
             schemas = "\n".join(json.dumps(tool, ensure_ascii=False) for tool in tools)
-            rendered.append(
-                f"system\nCall a function by writing its JSON in <tool_call> tags.\n<tools>\n{schemas}\n</tools>"
-            )
+            rendered.append(f"system\nPut each call in <tool_call> tags.\n<tools>\n{schemas}\n</tools>")
         rendered.append("assistant\n")
         visible = sum(self.count_text(text) + _SPECIAL_TOKENS_PER_MESSAGE for text in rendered)
         return round(visible * self.factor) + self.hidden_tokens
