@@ -1,6 +1,7 @@
 """Which reports to believe, and when to conclude that the gateway itself has changed."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tokensvc.calibration.model import Calibration, Prediction
 from tokensvc.calibration.sample import Sample
@@ -9,6 +10,7 @@ from tokensvc.catalog import Profile
 _REPORTS_TO_JUDGE = 3
 _REPORTS_TO_FLAG = 5
 _OUTLIER_DEVIATIONS = 4.0
+_DOUBTFUL_SHARE = 0.005
 # No tokenizer or template differs from another by more than this share of the new content, plus a little markup.
 _EXPLAINABLE_SHARE, _EXPLAINABLE_TOKENS = 0.3, 30.0
 # A cumulative-sum test. One report adds at most 3.5 to the pressure, so drift takes at least three.
@@ -42,6 +44,10 @@ class Learner(Struct, frozen=True):
 
     def learn(self, sample: Sample, prediction: Prediction, reported: int, profile: Profile) -> Lesson:
         calibration, prior = self.calibration, profile.prior(sample.format)
+        is_doubtful = sample.extent.doubt > _DOUBTFUL_SHARE * prediction.raw
+        if is_doubtful and abs(reported - prediction.estimate) > prediction.margin:
+            # What the body does not show can be any size. The report holds for this prompt and teaches no more.
+            return Lesson(replace(self, calibration=calibration.anchor(sample, prediction, reported)))
         if calibration.reports < _REPORTS_TO_JUDGE:
             return Lesson(Learner(calibration.learn(sample, prediction, reported, prior)))
 

@@ -100,7 +100,10 @@ class Calibration(Struct, frozen=True):
         if abs(prediction.new_terms).max() > 1e-6:
             excess = reported - prediction.raw - prediction.inherited_excess
             regression = regression.with_row(prediction.new_terms, excess, prediction.new_loads, prior)
-        anchors = self.anchors
-        if sample.raw is None:
-            anchors = anchors.adding(Anchor.of(sample, prediction.terms, reported))
-        return Calibration(regression, anchors, self.reports + 1)
+        return Calibration(regression, self.anchors, self.reports + 1).anchor(sample, prediction, reported)
+
+    def anchor(self, sample: Sample, prediction: Prediction, reported: int) -> "Calibration":
+        if sample.raw is not None:
+            return self
+        anchors = self.anchors.adding(Anchor.of(sample, prediction.terms, reported))
+        return Calibration(self.regression, anchors, self.reports)
