@@ -8,13 +8,20 @@ from typing import Self, Unpack
 
 from tokensvc.calibration.fragments import MOST_INFLATION
 from tokensvc.catalog import Catalog
+from tokensvc.checks.cache import CacheCheck
+from tokensvc.checks.context import ContextPlan
+from tokensvc.checks.edits import Rollback
+from tokensvc.checks.events import CacheNotices
+from tokensvc.checks.summarize import SummaryCheck
 from tokensvc.errors import InvalidInputError
+from tokensvc.storage.conversations import delete_idle_conversations
 from tokensvc.storage.database import Database
 from tokensvc.storage.routes import RouteKey, delete_receipts_before
-from tokensvc.usecases import calibrations, counting, feedback, models
+from tokensvc.usecases import calibrations, checks, conversations, counting, feedback, models
 from tokensvc.usecases.route_book import RouteBook
 from tokensvc.usecases.subjects import DEFAULT_GATEWAY, route_key
 from tokensvc.usecases.upkeep import Upkeep
+from tokensvc.wire.check_fields import CacheDropFields, ContextFields, EventsFields, RollbackFields, SummarizeFields
 from tokensvc.wire.fields import BatchFields, CountFields, ErrorFields, OverrideFields, UsageFields
 from tokensvc.wire.replies import (
     BatchCount,
@@ -86,6 +93,25 @@ class TokenService:
         """Forget what the route has learned. Its overrides stay."""
         calibrations.forget_calibration(self._routes, route_key(model, gateway), self._now())
 
+    def check_summarize(self, /, **fields: Unpack[SummarizeFields]) -> SummaryCheck:
+        return checks.check_summarize(self._routes, fields, self._now())
+
+    def check_cache_drop(self, /, **fields: Unpack[CacheDropFields]) -> CacheCheck:
+        return checks.check_cache_drop(fields)
+
+    def plan_context(self, conversation: str, /, **fields: Unpack[ContextFields]) -> ContextPlan:
+        """The given history is not changed. The reply shares its unedited messages with it."""
+        return conversations.plan_context(self._database, self._routes, conversation, fields, self._now())
+
+    def rollback_context(self, conversation: str, /, **fields: Unpack[RollbackFields]) -> Rollback:
+        return conversations.rollback_context(self._database, conversation, fields, self._now())
+
+    def observe_events(self, conversation: str, /, **fields: Unpack[EventsFields]) -> CacheNotices:
+        return conversations.observe_events(self._database, conversation, fields, self._now())
+
+    def delete_conversation(self, conversation: str, /) -> None:
+        conversations.delete_conversation(self._database, conversation)
+
     def is_loaded(self, model: str, gateway: str | None = None) -> bool:
         """Whether counting on this route needs memory alone, so that an event loop can afford a small count."""
         return self._routes.holds(RouteKey(gateway or DEFAULT_GATEWAY, model))
@@ -98,6 +124,7 @@ class TokenService:
         """Delete what has expired. This also runs by itself, every ten minutes."""
         with self._database.write() as connection:
             delete_receipts_before(connection, self._now() - _RECEIPTS_LAST)
+        delete_idle_conversations(self._database, self._now())
 
     def close(self) -> None:
         self._upkeep.stop()

@@ -63,3 +63,14 @@ receipts = Table(
     Column("at", BigInteger, nullable=False, index=True),
     Column("outcome", Text, nullable=False),
 )
+
+# Positions, digests and counts only. A conversation has one row for its edits and one for its event stream.
+conversations = Table(
+    "conversations",
+    metadata,
+    Column("id_digest", String(32), primary_key=True),
+    Column("part", String(16), primary_key=True),
+    Column("version", BigInteger, nullable=False),
+    Column("used_at", BigInteger, nullable=False, index=True),
+    Column("state", LargeBinary, nullable=False),
+)

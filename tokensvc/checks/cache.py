@@ -1,0 +1,74 @@
+"""Notice when far fewer tokens were read from the prompt cache than before, and find what changed."""
+
+from itertools import zip_longest
+from typing import Literal
+
+from msgspec import Struct
+
+from tokensvc.prompt import Message, Prompt
+
+DEFAULT_FALL = 4096
+
+
+class PrefixChange(Struct, frozen=True):
+    """`index` is a position in the request's own list of tools or messages. `name` is the tool's or the model's."""
+
+    kind: Literal["model", "tool", "system", "message"]
+    index: int | None = None
+    name: str | None = None
+
+    def __str__(self) -> str:
+        places = {"system": "the system text", "message": f"message {self.index}", "model": "the model"}
+        return places.get(self.kind, f"tool {self.index} ({self.name})")
+
+
+class CacheCheck(Struct, frozen=True):
+    """`fall` is null unless both calls have a cache-read count."""
+
+    drop: bool
+    previous: int | None
+    current: int | None
+    fall: int | None
+    message: str
+    change: PrefixChange | None = None
+
+
+def check_cache_drop(
+    previous: int | None, current: int | None, threshold: int, change: PrefixChange | None = None
+) -> CacheCheck:
+    fall = None if previous is None or current is None else max(0, previous - current)
+    drop = fall is not None and fall >= threshold
+    if current is None:
+        message = "The current call has no usable cache-read count."
+    elif previous is None:
+        message = f"{current:,} tokens were read from the cache. There is no earlier count to compare."
+    elif drop:
+        message = f"Cache reads fell by {fall:,} tokens, from {previous:,} to {current:,}."
+    else:
+        message = f"{current:,} tokens were read from the cache, after {previous:,}."
+    if change:
+        message += f" The requests first differ at {change}."
+    return CacheCheck(drop, previous, current, fall, message, change)
+
+
+def first_change(before: Prompt, after: Prompt, model_before: object, model_after: object) -> PrefixChange | None:
+    """Compares in the order in which providers cache. Messages added at the end leave the prefix whole."""
+    if isinstance(model_before, str) and isinstance(model_after, str) and model_before != model_after:
+        return PrefixChange("model", name=model_after)
+    tools = zip_longest(*((*prompt.tools, *filter(None, [prompt.response_schema])) for prompt in (before, after)))
+    for index, (old, new) in enumerate(tools):
+        if old != new:
+            was_removed = new is None or (old is not None and all(tool.name != old.name for tool in after.tools))
+            return PrefixChange("tool", index, (old if was_removed else new).name or "response schema")
+    if list(map(_content, before.system)) != list(map(_content, after.system)):
+        return PrefixChange("system")
+    for position, message in enumerate(before.messages):
+        if position == len(after.messages):
+            return PrefixChange("message", message.index)
+        if _content(message) != _content(after.messages[position]):
+            return PrefixChange("message", after.messages[position].index)
+    return None
+
+
+def _content(message: Message) -> object:
+    return message.role, message.name, message.parts

@@ -1,0 +1,186 @@
+"""Shorten a history when its policy triggers: replace repeated file reads first, and cut if that saves too little."""
+
+from bisect import bisect_left
+from collections.abc import Sequence
+from fractions import Fraction
+from typing import Any, Literal, NamedTuple
+
+from msgspec import UNSET, Struct, UnsetType
+from msgspec.structs import replace
+
+from tokensvc.checks import wire
+from tokensvc.checks.edits import Basis, Cut, Edits, Replacement, Round
+from tokensvc.checks.history import History, fingerprint
+from tokensvc.checks.reads import repeated_reads
+from tokensvc.checks.summarize import Gauge, Reason, Situation, Size, SummaryCheck, cannot_help, check_summarize, remedy
+from tokensvc.prompt import Media, Prompt, parse_request
+
+Action = Literal["none", "dedupe", "truncate"]
+
+# Every edit breaks the prompt cache, so one that frees less than this is not worth stopping at.
+_ENOUGH_SAVED = Fraction(3, 10)
+# By how many messages a cut may move so that the two sides still take turns.
+_LEAST_DETOUR = 6
+
+_DONE: dict[Action, str] = {
+    "none": "The policy triggered, but no message can be removed yet.",
+    "dedupe": "Repeated file reads were replaced. Send the result.",
+    "truncate": "Older messages were removed. Send the result.",
+}
+
+
+class ContextPlan(Struct, frozen=True, kw_only=True):
+    """Holds `messages` or `request`, whichever was sent. `action` is what this call added to the earlier edits."""
+
+    messages: list[Any] | UnsetType = UNSET
+    request: dict[str, Any] | UnsetType = UNSET
+    action: Action
+    deleted_range: tuple[int, int] | None
+    saved_fraction: float
+    reason: Reason
+    advice: str
+    tokens_before: int
+    tokens: int
+    budget: int | None
+    fits: bool | None
+
+
+class _Step(NamedTuple):
+    verdict: SummaryCheck
+    replacements: tuple[Replacement, ...] = ()
+    cut: Cut | None = None
+    saved: Fraction = Fraction(0)
+
+
+def plan_context(
+    history: History, is_whole: bool, rounds: Sequence[Round], situation: Situation, gauge: Gauge, timestamp: float
+) -> tuple[ContextPlan, Round | None]:
+    """The reply, and the round to store if new edits were made."""
+    edits = Edits.in_force(rounds, history)
+    occasion = fingerprint((history.digests[-1], situation.usage, situation.previous_usage))
+    # Usage describes the history as it was before the cut that it caused, so it is acted on once.
+    is_repeat = any(made.occasion == occasion for made in rounds)
+    if is_repeat:
+        situation = replace(situation, usage=None, previous_usage=None)
+    planner = _Planner(history, edits, situation, gauge)
+    verdict = check_summarize(situation, planner.prompt, gauge, is_whole)
+    if verdict.summarize:
+        step = planner.by_cline(verdict) if situation.policy == "cline" else planner.by_tokens(verdict)
+    elif is_repeat and verdict.reason == "unknown":
+        step = _Step(replace(verdict, reason="under", advice="This history was already shortened. Send the result."))
+    else:
+        step = _Step(verdict)
+
+    action: Action = "truncate" if step.cut else "dedupe" if step.replacements else "none"
+    edits = edits.plus(step.replacements, step.cut)
+    body = history.body_with(edits.apply(history))
+    after = planner.size if action == "none" else planner.size_with(edits)
+    plan = ContextPlan(
+        messages=UNSET if is_whole else body[history.key],
+        request=body if is_whole else UNSET,
+        action=action,
+        deleted_range=edits.deleted_range(history),
+        saved_fraction=float(step.saved),
+        reason=step.verdict.reason,
+        advice=_DONE[action] if step.verdict.summarize else step.verdict.advice,
+        tokens_before=planner.size.tokens,
+        tokens=after.tokens,
+        budget=step.verdict.budget,
+        fits=False if after.refused else None if planner.limit is None else after.tokens <= planner.limit,
+    )
+    return plan, None if action == "none" else Round(timestamp, occasion, step.replacements, step.cut)
+
+
+class _Planner:
+    def __init__(self, history: History, edits: Edits, situation: Situation, gauge: Gauge) -> None:
+        self.history, self.edits, self.situation, self.gauge = history, edits, situation, gauge
+        self.start = edits.start(history)
+        self.joints = [joint for joint in history.joints if joint > self.start]
+        self.prompt = self._prompt_with(edits)
+        self.size = gauge(self.prompt)
+        self.limit = situation.limit(self.prompt.reserved_output or 0)
+
+    def size_with(self, edits: Edits) -> Size:
+        return self.gauge(self._prompt_with(edits))
+
+    def by_cline(self, verdict: SummaryCheck) -> _Step:
+        history, start = self.history, self.start
+        replacements = self._replacements(native=False)
+        before = _text_length(self.edits.apply(history))
+        after = _text_length(self.edits.plus(replacements).apply(history))
+        images = sum(
+            len(part.data)
+            for message in (*history.messages[: history.head], *history.messages[start:])
+            for part in message.parts
+            if isinstance(part, Media) and part.kind == "image"
+        )
+        step = _Step(verdict, replacements, None, Fraction(before - after, before + images or 1))
+        if step.saved >= _ENOUGH_SAVED:
+            return step
+
+        remaining = len(history) - start
+        resume = start + 2 * (3 * remaining // 8 if verdict.keep == "quarter" else remaining // 4)
+        if resume > start and not history.is_reply(resume - 1):
+            resume -= 1
+        if resume <= start or not self.joints:
+            return step
+        # The steps above take no account of tool calls.
+        if resume not in self.joints or history.head > 2:
+            resume = self._best_joint(sorted(self.joints, key=lambda joint: abs(joint - resume)))
+        return step._replace(cut=Cut(Basis.of(history, resume), marks_message_1=True))
+
+    def by_tokens(self, verdict: SummaryCheck) -> _Step:
+        replacements = self._replacements(native=True)
+        deduplicated = self.edits.plus(replacements)
+        fixed = self.gauge(replace(self.prompt, messages=())).raw
+        saved = Fraction(self.size.raw - self.size_with(deduplicated).raw, max(1, self.size.raw - fixed))
+        step = _Step(verdict, replacements, None, saved)
+
+        def cut_at(joint: int) -> Cut:
+            return Cut(Basis.of(self.history, joint), marks_message_1=self.history.is_reply(1))
+
+        def tokens(joint: int | None) -> int:
+            size = self.size_with(deduplicated.plus(cut=None if joint is None else cut_at(joint)))
+            # Usage or a refusal can show that the history is larger than its count.
+            return max(size.tokens, (verdict.tokens or 0) * size.raw // max(1, self.size.raw))
+
+        budget = verdict.budget if verdict.budget is not None else self.size.tokens
+        if self.size.refused:
+            budget = min(budget, self.situation.share_of(self.size.estimate))
+        if saved >= _ENOUGH_SAVED and tokens(None) <= budget:
+            return step
+        least = tokens(self.joints[-1] if self.joints else None)
+        if cannot_help(least, verdict, self.size.tokens - 1 if self.limit is None else self.limit):
+            advice = (
+                f"No cut can help: what must stay takes {least:,} tokens, against a budget of {budget:,}. "
+                f"That includes the first two messages. {remedy(self.prompt, self.gauge)}"
+            )
+            return _Step(replace(verdict, summarize=False, reason="cannot_help", advice=advice))
+        if not self.joints:
+            return step
+        target = least + (1 - _ENOUGH_SAVED) * max(0, budget - least)
+        first = bisect_left(self.joints, True, hi=len(self.joints) - 1, key=lambda joint: tokens(joint) <= target)
+        return step._replace(cut=cut_at(self._best_joint(self.joints[first:])))
+
+    def _best_joint(self, joints: list[int]) -> int:
+        """The first of them, or one close to it at which the two sides still take turns."""
+        detour = max(_LEAST_DETOUR, (len(self.history) - self.start) // 8)
+        near = (joint for joint in joints if abs(joint - joints[0]) <= detour)
+        return next(filter(self.history.alternates_at, near), joints[0])
+
+    def _replacements(self, native: bool) -> tuple[Replacement, ...]:
+        edited = {(edit.message, edit.result) for edit in self.edits.replacements}
+        return tuple(
+            Replacement(read.message, read.result, Basis.of(self.history, last.message + 1))
+            for read, last in repeated_reads(self.history, self.start, edited, native)
+            if read.is_longer_than_notice or not native
+        )
+
+    def _prompt_with(self, edits: Edits) -> Prompt:
+        if edits == Edits():
+            return self.history.prompt
+        return parse_request(self.history.body_with(edits.apply(self.history)), self.history.format)
+
+
+def _text_length(messages: list[wire.Wire]) -> int:
+    return sum(len(wire.text_of(block) or "") for message in messages for block in wire.blocks(message))

@@ -1,0 +1,125 @@
+"""Find the file reads in a history that a later read has made redundant."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from tokensvc.checks import wire
+from tokensvc.checks.history import History
+from tokensvc.checks.wire import Wire
+from tokensvc.prompt import Call, Format, Result
+
+READ_NOTICE = "[Older copy of this file left out. A later read shows it.]"
+
+_HEADER = re.compile(r"\[(read_file|write_to_file|replace_in_file) for '(.+)'\] Result:")
+_OPENING_TAG = re.compile(r'<final_file_content path="[^"]*">')
+_CLOSING_TAG = "</final_file_content>"
+
+# Tool and argument names, in lower case and without separators. A server's prefix may precede a tool's name.
+_READ_TOOL = re.compile(r"read|view|cat|.*(?:(?:read|view|open)(?:text)?file|fileread|getfilecontents?)")
+_EDITOR_TOOL = re.compile(r".*(?:editor|edittool)")
+_PATH_ARGUMENTS = ("path", "filepath", "absolutepath", "targetfile", "relativepath", "filename", "file")
+_REMARKS = ("explanation", "description", "reason", "command")
+# What tools answer in place of the file. Such an answer must not displace a real copy.
+_NO_CONTENT = re.compile(
+    r"^\W*(?:\w+\W+)?(?:\w*error|failed)|unchanged since|no such file|not found|not exist|permission denied", re.I
+)
+_LONGEST_EXCUSE = 400
+
+
+class Read(NamedTuple):
+    message: int
+    result: int | None  # which of the message's tool results holds the file; None for a read in Cline's text form
+    subject: tuple[str, str]  # the path, and the arguments that choose a part of the file
+    is_longer_than_notice: bool
+
+
+def repeated_reads(
+    history: History, start: int, edited: Collection[tuple[int, int | None]], native: bool
+) -> Iterator[tuple[Read, Read]]:
+    """Each read from `start` on that is not the last of its file, with the one that is."""
+    reads = list(_native_reads(history)) if native else []
+    reads += (read for index in range(start, len(history)) if (read := _text_read(history, index)))
+    reads = [read for read in reads if read.message >= start and (read.message, read.result) not in edited]
+    reads.sort(key=lambda read: read.message)
+    last = {read.subject: read for read in reads}
+    for read in reads:
+        if read is not last[read.subject] and read.message < len(history) - 1:
+            yield read, last[read.subject]
+
+
+def without_file(message: Wire, result: int | None, format: Format) -> Wire:
+    if result is not None:
+        return wire.with_result(message, result, READ_NOTICE, format)
+    if (found := _file_in_text(message)) is None:
+        return message
+    return wire.with_text(message, 1, found.text[: found.start] + READ_NOTICE + found.text[found.end :])
+
+
+class _FileInText(NamedTuple):
+    path: str
+    text: str
+    start: int
+    end: int
+
+
+def _file_in_text(message: Wire) -> _FileInText | None:
+    texts = [wire.text_of(block) for block in wire.blocks(message)[:2]]
+    if len(texts) < 2 or (text := texts[1]) is None or not (header := _HEADER.fullmatch(texts[0] or "")):
+        return None
+    if header[1] == "read_file":
+        return _FileInText(header[2], text, 0, len(text))
+    if (tag := _OPENING_TAG.search(text)) and (end := text.find(_CLOSING_TAG, tag.end())) >= 0:
+        return _FileInText(header[2], text, tag.end(), end)
+    return None
+
+
+def _text_read(history: History, index: int) -> Read | None:
+    if history.messages[index].role != "user" or not (found := _file_in_text(history.wire[index])):
+        return None
+    return Read(index, None, (found.path, ""), found.end - found.start > len(READ_NOTICE))
+
+
+def _native_reads(history: History) -> Iterator[Read]:
+    unanswered: list[Call] = []
+    for index, message in enumerate(history.messages):
+        if index and history.is_reply(index) and not history.is_reply(index - 1):
+            unanswered = []
+        unanswered += (part for part in message.parts if isinstance(part, Call))
+        for ordinal, result in enumerate(part for part in message.parts if isinstance(part, Result)):
+            call = _take_call(unanswered, result)
+            if call is None or (subject := _subject(call)) is None or wire.result_failed(history.wire[index], ordinal):
+                continue
+            text = "".join(part for part in result.parts if isinstance(part, str))
+            if len(text) > _LONGEST_EXCUSE or not _NO_CONTENT.search(text):
+                has_media = any(not isinstance(part, str) for part in result.parts)
+                yield Read(index, ordinal, subject, has_media or len(text) > 2 * len(READ_NOTICE))
+
+
+def _take_call(unanswered: list[Call], result: Result) -> Call | None:
+    """Calls without ids are answered in order."""
+    for position, call in enumerate(unanswered):
+        if call.id == result.call_id if call.id and result.call_id else call.name == result.name:
+            return unanswered.pop(position)
+    return None
+
+
+def _subject(call: Call) -> tuple[str, str] | None:
+    name = _plain(call.name)
+    is_editor = _EDITOR_TOOL.fullmatch(name) is not None
+    if not is_editor and not _READ_TOOL.fullmatch(name):
+        return None
+    try:
+        arguments = {_plain(key): value for key, value in json.loads(call.arguments).items() if value is not None}
+        path = next((arguments.pop(key) for key in _PATH_ARGUMENTS if key in arguments), None)
+        if not isinstance(path, str) or (is_editor and arguments.get("command") != "view"):
+            return None
+        selection = {key: value for key, value in arguments.items() if key not in _REMARKS}
+        return path, json.dumps(selection, sort_keys=True) if selection else ""
+    except (ValueError, AttributeError, RecursionError):  # Models do write arguments that are no JSON object.
+        return None
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()

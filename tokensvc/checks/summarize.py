@@ -1,0 +1,193 @@
+"""Whether a conversation should be summarized now, under one of three policies."""
+
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tokensvc.calibration.limits import Limit
+from tokensvc.feedback import Usage
+from tokensvc.prompt import Prompt
+
+Policy = Literal["auto", "copilot", "cline"]
+Reason = Literal["under", "over", "refused", "cannot_help", "output_reserved", "unknown"]
+Keep = Literal["half", "quarter"]
+
+DEFAULT_THRESHOLD = 0.85
+
+_COPILOT_HEADROOM = Fraction(115, 100)
+_COPILOT_SHARE = Fraction(85, 100)
+_CLINE_BUDGETS = {64_000: 37_000, 128_000: 98_000, 200_000: 160_000}
+
+
+class SummaryCheck(Struct, frozen=True):
+    """`budget` is the size to stay under, and `keep` how much of the history a summary should leave."""
+
+    summarize: bool
+    reason: Reason
+    advice: str
+    tokens: int | None
+    budget: int | None
+    keep: Keep | None = None
+
+
+class Size(Struct, frozen=True):
+    """What the route makes of one request."""
+
+    raw: int
+    estimate: int
+    tokens: int
+    refused: bool
+
+
+Gauge = Callable[[Prompt], Size]
+
+
+class Situation(Struct, frozen=True, kw_only=True):
+    """All that a policy goes by, apart from the request."""
+
+    policy: Policy
+    model: str
+    usage: Usage | None
+    previous_usage: Usage | None
+    threshold: float
+    max_prompt_tokens: int | None
+    context_window: int | None
+    route_limit: Limit | None
+    catalog_window: int | None
+    shares_window: bool
+
+    def limit(self, reserved_output: int = 0) -> int | None:
+        """The caller's figures replace what is configured, but not a lower limit that a refusal has shown."""
+        window = self.context_window and max(0, self.context_window - reserved_output * self.shares_window)
+        limits = [limit for limit in (self.max_prompt_tokens, window) if limit is not None]
+        if self.route_limit and (not limits or self.route_limit.source in ("stated", "guessed")):
+            limits.append(self.route_limit.max_input(reserved_output))
+        return min(limits, default=None)
+
+    def share_of(self, tokens: int) -> int:
+        return int(Fraction(str(self.threshold)) * tokens)
+
+    @property
+    def last_context(self) -> int | None:
+        """The size of the last measured call with its reply, which is where the next prompt starts."""
+        for usage in (self.usage, self.previous_usage):
+            if usage and usage.context_tokens and not usage.is_sum:
+                return usage.context_tokens + (usage.output_tokens or 0)
+        return None
+
+
+def check_summarize(situation: Situation, prompt: Prompt | None, gauge: Gauge, is_whole: bool = True) -> SummaryCheck:
+    """`is_whole` is false when the system text and tools were not sent along."""
+    size = gauge(prompt) if prompt else None
+    if situation.policy == "cline":
+        return _cline(situation, size)
+    if situation.policy == "copilot":
+        return _copilot(situation, size, (prompt and prompt.reserved_output) or 0)
+    if prompt is None or size is None:
+        tokens, limit = situation.last_context, situation.limit()
+        budget = None if limit is None else situation.share_of(limit)
+        return _verdict(tokens, budget, tokens is not None and budget is not None and tokens > budget, None)
+    return _auto(situation, prompt, size, gauge, is_whole and not prompt.held_by)
+
+
+def cannot_help(least: int, verdict: SummaryCheck, limit: int) -> bool:
+    """Shrinking to `least` tokens helps if that is within the budget, or if it averts a refusal."""
+    would_be_refused = verdict.reason == "refused" or (verdict.tokens or 0) > limit
+    return least > (limit if would_be_refused else verdict.budget or 0)
+
+
+def remedy(prompt: Prompt, gauge: Gauge) -> str:
+    """Names the largest of the parts that no summary touches."""
+    bare = replace(prompt, messages=(), system=(), tools=())
+    parts = {
+        "Send a smaller last message": replace(bare, messages=prompt.messages[-1:]),
+        "Send fewer tools": replace(bare, tools=prompt.tools),
+        "Shorten the system text": replace(bare, system=prompt.system),
+    }
+    return f"{max(parts, key=lambda action: gauge(parts[action]).raw)}, or use a model with a larger window."
+
+
+def _auto(situation: Situation, prompt: Prompt, size: Size, gauge: Gauge, is_whole: bool) -> SummaryCheck:
+    tokens = size.tokens if is_whole else max(size.tokens, situation.last_context or 0)
+    reserved = prompt.reserved_output or 0
+    limit, without_output = situation.limit(reserved), situation.limit()
+    if limit is None or without_output is None:
+        return _verdict(tokens, None, False, size)
+    budget = situation.share_of(min(limit, size.estimate) if size.refused else limit)
+    verdict = _verdict(tokens, budget, tokens > budget, size)
+    if not verdict.summarize:
+        return verdict
+
+    least = gauge(replace(prompt, messages=prompt.messages[-1:]))
+    is_stuck = least.refused or cannot_help(least.estimate if size.refused else least.tokens, verdict, limit)
+    is_due_to_output = situation.share_of(limit) < tokens <= situation.share_of(without_output)
+    if is_due_to_output and (is_stuck or without_output > 2 * limit):
+        advice = (
+            f"The {reserved:,} tokens reserved for output leave {limit:,} for a prompt of {tokens:,}. "
+            "Lower max_tokens instead of summarizing."
+        )
+        return SummaryCheck(False, "output_reserved", advice, tokens, budget)
+    if is_stuck:
+        advice = (
+            f"The system text, tools and newest message alone take {least.tokens:,} tokens, against a budget of "
+            f"{budget:,}, so no summary can help. {remedy(prompt, gauge)}"
+        )
+        return SummaryCheck(False, "cannot_help", advice, tokens, budget)
+    return verdict
+
+
+def _copilot(situation: Situation, size: Size | None, reserved_output: int) -> SummaryCheck:
+    # An all-zero report is how some hosts say that they measured nothing.
+    reports = [u for u in (situation.usage, situation.previous_usage) if u and (u.context_tokens or u.output_tokens)]
+    prompt = next((report.context_tokens for report in reports if report.context_tokens), None)
+    output = next((report.output_tokens for report in reports if report.output_tokens is not None), None)
+    used = None if prompt is None or output is None else prompt + output
+    tokens = size.tokens if size else used
+    limit = situation.max_prompt_tokens or situation.limit(reserved_output)
+    if limit is None:
+        return _verdict(tokens, None, False, size)
+    budget = int(_COPILOT_SHARE * limit)
+    if used is not None and used * _COPILOT_HEADROOM > limit:
+        return _verdict(max(used, tokens or 0), budget, True, size)
+    return _verdict(tokens, budget, size is not None and size.tokens > budget, size)
+
+
+def _cline(situation: Situation, size: Size | None) -> SummaryCheck:
+    window = (
+        situation.context_window
+        or (situation.route_limit and situation.route_limit.window)
+        or situation.catalog_window
+        or (64_000 if "deepseek" in situation.model.lower() else 128_000)
+    )
+    budget = _CLINE_BUDGETS.get(window) or max(Fraction(window - 40_000), Fraction(4, 5) * window)
+    usage = situation.usage
+    total = (usage.context_tokens or 0) + (usage.output_tokens or 0) if usage else None
+    verdict = _verdict(total, budget, total is not None and total >= budget, size)
+    if verdict.reason == "unknown":
+        return replace(verdict, advice="The cline policy goes by the last call's usage. Send it as `usage`.")
+    return verdict
+
+
+def _verdict(tokens: int | None, budget: int | Fraction | None, is_over: bool, size: Size | None) -> SummaryCheck:
+    shown = None if budget is None else int(budget)
+    if size and size.refused:
+        tokens = tokens or size.tokens
+        advice = "The gateway refused this request as too long. Summarize before sending it again."
+        return SummaryCheck(True, "refused", advice, tokens, shown, _keep(tokens, budget))
+    if tokens is None:
+        advice = "The size of the conversation is not known. Send a `request`, or the `usage` of the last call."
+        return SummaryCheck(False, "unknown", advice, None, shown)
+    if shown is None:
+        advice = "The model's limit is not known. Send `context_window` or `max_prompt_tokens`."
+        return SummaryCheck(False, "unknown", advice, tokens, None)
+    standing = f"The conversation takes {tokens:,} tokens against a budget of {shown:,}."
+    if is_over:
+        return SummaryCheck(True, "over", f"{standing} Summarize now.", tokens, shown, _keep(tokens, budget))
+    return SummaryCheck(False, "under", f"{standing} No summary is needed.", tokens, shown)
+
+
+def _keep(tokens: int, budget: int | Fraction | None) -> Keep:
+    return "quarter" if budget is not None and tokens > 2 * budget else "half"

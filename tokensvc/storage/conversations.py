@@ -1,0 +1,74 @@
+"""Conversation state, changed by compare-and-swap so that no lock is held while a history is being counted."""
+
+import hashlib
+import secrets
+from collections.abc import Callable
+from typing import Literal, TypeVar
+
+from sqlalchemy import delete, select, update
+
+from tokensvc.errors import StorageError
+from tokensvc.storage.database import Database
+from tokensvc.storage.tables import conversations
+
+Part = Literal["edits", "events"]
+Reply = TypeVar("Reply")
+
+IDLE_MILLISECONDS = 30 * 24 * 3_600_000
+# A call that changes nothing is noted as use at most this often, so that most calls only read.
+_TOUCH_MILLISECONDS = 60_000
+# An attempt fails only because another call has succeeded.
+_ATTEMPTS = 200
+_DELETED_AT_ONCE = 2_000
+
+
+def change_state(
+    database: Database,
+    conversation: str,
+    part: Part,
+    now: int,
+    change: Callable[[bytes | None], tuple[bytes | None, Reply]],
+) -> Reply:
+    """`change` gives the new state, or None to leave it. It runs again if another call got in first."""
+    key = {"id_digest": _digest(conversation), "part": part}
+    for _ in range(_ATTEMPTS):
+        with database.read() as connection:
+            row = connection.execute(select(conversations).filter_by(**key)).one_or_none()
+        live = row if row is not None and now - row.used_at < IDLE_MILLISECONDS else None
+        state, reply = change(live.state if live else None)
+        if state is None or (live and state == live.state):
+            if live and now - live.used_at >= _TOUCH_MILLISECONDS:
+                with database.write() as connection:
+                    connection.execute(update(conversations).filter_by(**key).values(used_at=now))
+            return reply
+        # Random, because a counter would start again when a conversation is deleted and made anew.
+        values = {"version": secrets.randbits(63), "used_at": now, "state": state}
+        swap = (
+            database.insert_if_absent(conversations).values(**key, **values)
+            if row is None
+            else update(conversations).filter_by(**key, version=row.version).values(**values)
+        )
+        with database.write() as connection:
+            if connection.execute(swap, execution_options={"preserve_rowcount": True}).rowcount:
+                return reply
+    raise StorageError("too many calls are changing this conversation at once")
+
+
+def delete_conversation(database: Database, conversation: str) -> None:
+    with database.write() as connection:
+        connection.execute(delete(conversations).filter_by(id_digest=_digest(conversation)))
+
+
+def delete_idle_conversations(database: Database, now: int) -> None:
+    """In short transactions, so that other writers get their turn."""
+    is_idle = conversations.c.used_at <= now - IDLE_MILLISECONDS
+    some = select(conversations.c.id_digest).where(is_idle).limit(_DELETED_AT_ONCE)
+    statement = delete(conversations).where(is_idle, conversations.c.id_digest.in_(some))
+    deleted = _DELETED_AT_ONCE
+    while deleted >= _DELETED_AT_ONCE:
+        with database.write() as connection:
+            deleted = connection.execute(statement).rowcount
+
+
+def _digest(conversation: str) -> str:
+    return hashlib.sha256(conversation.encode()).hexdigest()[:32]

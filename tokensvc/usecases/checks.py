@@ -1,0 +1,76 @@
+"""The checks that need no stored conversation."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from tokensvc.checks import cache, summarize
+from tokensvc.checks.cache import DEFAULT_FALL, CacheCheck
+from tokensvc.checks.summarize import DEFAULT_THRESHOLD, Gauge, Situation, Size, SummaryCheck
+from tokensvc.errors import InvalidInputError
+from tokensvc.feedback import Usage, read_cache_reads, read_usage
+from tokensvc.prompt import Prompt, parse_request
+from tokensvc.storage.routes import RouteKey
+from tokensvc.usecases.counting import count_prompt
+from tokensvc.usecases.route import Route
+from tokensvc.usecases.route_book import RouteBook
+from tokensvc.usecases.subjects import caller_of, with_envelope
+from tokensvc.wire.check_fields import CacheDropFields, SummarizeFields
+from tokensvc.wire.fields import RouteFields
+from tokensvc.wire.validation import validated
+
+# A check can go by usage and a stated limit alone, so it needs no model.
+_NO_MODEL = "unknown"
+
+
+def check_summarize(routes: RouteBook, given: Mapping[str, Any], now: int) -> SummaryCheck:
+    fields = validated(with_envelope(given), SummarizeFields)
+    request = fields.get("request")
+    prompt = None if request is None else parse_request(request, fields.get("format"))
+    situation, gauge = assess(routes.get, fields, now)
+    return summarize.check_summarize(situation, prompt, gauge)
+
+
+def assess(find_route: Callable[[RouteKey], Route], fields: SummarizeFields, now: int) -> tuple[Situation, Gauge]:
+    """What a policy goes by, and the means to size a request on the caller's route."""
+    model = fields.get("model")
+    named: RouteFields = {
+        "model": ((fields.get("request") or {}).get("model") or _NO_MODEL) if model is None else model,
+        "gateway": fields.get("gateway"),
+    }
+    caller = caller_of(named)
+    route = find_route(caller.key)
+
+    def usage(report: object, field: str) -> Usage | None:
+        return None if report in (None, {}) else read_usage(report, model=caller.key.model, field=field)
+
+    def gauge(prompt: Prompt) -> Size:
+        count = count_prompt(route, caller, prompt, now)
+        return Size(count.raw, count.estimate, count.tokens, refused=count.basis == "overflow" and not count.fits)
+
+    situation = Situation(
+        policy=fields.get("policy") or "auto",
+        model=caller.key.model,
+        usage=usage(fields.get("usage"), "usage"),
+        previous_usage=usage(fields.get("previous_usage"), "previous_usage"),
+        threshold=fields.get("threshold") or DEFAULT_THRESHOLD,
+        max_prompt_tokens=fields.get("max_prompt_tokens"),
+        context_window=fields.get("context_window"),
+        route_limit=route.state.limit(route.profile, now, caller.editor_limit),
+        catalog_window=route.state.override.context_window or route.profile.context_window,
+        shares_window=route.profile.shares_window,
+    )
+    return situation, gauge
+
+
+def check_cache_drop(given: Mapping[str, Any]) -> CacheCheck:
+    fields = validated(given, CacheDropFields)
+    before, after, change = fields.get("previous_request"), fields.get("request"), None
+    if before is not None and after is not None:
+        try:
+            previous_prompt = parse_request(before, fields.get("format"))
+        except InvalidInputError as error:
+            raise InvalidInputError(f"previous_{error.field}", error.cause) from None
+        prompt = parse_request(after, fields.get("format"))
+        change = cache.first_change(previous_prompt, prompt, before.get("model"), after.get("model"))
+    previous, current = read_cache_reads(fields.get("previous")), read_cache_reads(fields.get("current"))
+    return cache.check_cache_drop(previous, current, fields.get("threshold") or DEFAULT_FALL, change)
