@@ -25,7 +25,6 @@ class PatchRule(Struct, frozen=True, tag="patches", forbid_unknown_fields=True):
     patch: int
     limits: dict[str, tuple[int, int]]  # detail -> (longest edge, patches); "auto" serves any other detail
     multiplier: float = 1
-    base: int = 0
     per_row: int = 0
 
 
@@ -48,7 +47,6 @@ ImageRule = TileRule | PatchRule | FlatRule | CropRule
 class PdfRule(Struct, frozen=True, forbid_unknown_fields=True):
     page: int  # tokens for each page's picture
     text: bool  # the extracted text is charged too
-    base: int = 0
 
 
 class Family(Struct, frozen=True, forbid_unknown_fields=True):
@@ -56,7 +54,7 @@ class Family(Struct, frozen=True, forbid_unknown_fields=True):
     lineage: tuple[str, ...]  # from the root down to this family
     tokenizer: str
     template: str  # how tools, schemas and calls are written into the prompt
-    reasoning: Literal["all", "turn", "none"]  # which earlier reasoning stays in the prompt
+    reasoning: Literal["all", "turn", "with-tools", "none"]  # which earlier reasoning stays in the prompt
     encrypted_rate: float  # tokens for each character of encrypted reasoning
     encrypted_envelope: int  # characters of it that hold no reasoning
     image: ImageRule
@@ -64,6 +62,9 @@ class Family(Struct, frozen=True, forbid_unknown_fields=True):
     framing: dict[str, float]  # published weights, which fitted priors then adjust
     builtin_tools: dict[str, int]  # tokens for a provider's own tool, by the start of its type
     exact_formats: tuple[str, ...]  # formats in which plain messages are known to the token
+    shows_schema: bool = True  # a response schema is written into the prompt, not only enforced while decoding
+    shows_forbidden_tools: bool = True  # tools stay in the prompt when the request forbids calling them
+    thinks: bool = False  # reasoning is on unless the request turns it off
     match: str = ""  # searched in the canonical id
     gateway: str = ""  # searched in the gateway's label and the id as written
 

@@ -2,29 +2,41 @@
 
 from typing import Literal
 
+from tokensvc.counting.traits import BASIC_TRAITS, SCRIPT_TRAITS, WORD_TRAITS
+
 Kind = Literal["text", "tools", "media", "framing", "opaque"]
 
-# Counts of characters that explain how another tokenizer's count differs. See `traits`.
-TEXT_TRAITS = ("digits", "line_breaks", "non_ascii")
+# Counts of characters that explain how another tokenizer's count differs. These are measured for every model.
+TEXT_TRAITS = tuple(BASIC_TRAITS)
+# These are measured only for a stand-in tokenizer, whose fitted slopes use them.
+STAND_IN_TRAITS = (*WORD_TRAITS, *SCRIPT_TRAITS)
 
 KINDS: dict[str, Kind] = {
     "text": "text",
-    **dict.fromkeys(TEXT_TRAITS, "text"),
+    **dict.fromkeys((*TEXT_TRAITS, *STAND_IN_TRAITS), "text"),
     "tool_schemas": "tools",
     "media": "media",
     "requests": "framing",
     "messages": "framing",
+    "replies": "framing",  # messages of the assistant
+    "continuations": "framing",  # messages that have the role of the one before
     "calls": "framing",
+    "call_groups": "framing",  # messages that hold calls
     "results": "framing",
+    "images": "framing",
+    "pages": "framing",
     "tool_count": "framing",
     "has_tools": "framing",
     "has_system": "framing",
     "has_schema": "framing",
-    "system_with_tools": "framing",  # 1 when both are sent, as they then often share one message
+    "system_with_tools": "framing",  # 1 when system text comes with tools or a schema, and may share their message
+    "schema_with_tools": "framing",
     "forces_tool": "framing",  # 1 when the model must call a tool
-    "thinking": "framing",  # 1 when the request turns reasoning on
-    "continuations": "framing",  # messages that have the role of the one before
+    "names_tool": "framing",  # 1 when the request also says which
+    "forbids_tools": "framing",
+    "defers_tools": "framing",
+    "thinking": "framing",  # 1 when the model is told to reason at length
     "markup": "framing",  # tokens that the template is known to add, such as names
     "opaque": "opaque",
-    "doubt": "opaque",
+    "doubt": "opaque",  # weighs nothing: one standard deviation of what the body does not show
 }

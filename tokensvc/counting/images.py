@@ -24,7 +24,7 @@ def image_tokens(rule: ImageRule, width: int, height: int, detail: str) -> int:
         case PatchRule():
             edge, budget = rule.limits.get(detail, rule.limits["auto"])
             columns, rows = _patches(width, height, rule.patch, edge, budget)
-            return rule.base + math.ceil(round(columns * rows * rule.multiplier, 6)) + rule.per_row * rows
+            return math.ceil(round(columns * rows * rule.multiplier, 6)) + rule.per_row * rows
         case FlatRule():
             return rule.tokens.get(detail, rule.tokens["auto"])
         case CropRule():

@@ -1,7 +1,7 @@
 """Measure requests and fragments, block by block, remembering each block's counts by its digest."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import msgspec
 
@@ -11,7 +11,7 @@ from tokensvc.counting.features import KINDS
 from tokensvc.counting.measure import Block, Counts, FragmentMeasure, Measure
 from tokensvc.counting.tally import Tally
 from tokensvc.counting.templates import TEMPLATES
-from tokensvc.prompt import Message, Prompt, Result, Tool
+from tokensvc.prompt import Message, Prompt, Reasoning, Result, Tool
 
 _Counted = tuple[Counts, tuple[str, ...]]  # with the warnings that counting gave
 
@@ -44,7 +44,7 @@ def measure(prompt: Prompt, profile: Profile) -> Measure:
 
 def measure_text(text: str, profile: Profile) -> FragmentMeasure:
     digest = _digest(text)
-    key = (digest, profile.vocabulary)
+    key = (digest, _scope(profile), "text")
     counted = _cache.get(key)
     if counted is None:
         tally = Tally(profile)
@@ -59,11 +59,11 @@ def measure_message(prompt: Prompt, profile: Profile) -> FragmentMeasure:
     if len(parts) == 1 and isinstance(parts[0], str):
         return measure_text(parts[0], profile)
     digest = _digest(parts)
-    key = (digest, profile.vocabulary, profile.family, "fragment")
+    key = (digest, _scope(profile), "fragment")
     counted = _cache.get(key)
     if counted is None:
-        tally = Tally(profile)
-        tally.parts(parts, TEMPLATES["json"], keeps_reasoning=profile.rules.reasoning != "none")
+        tally = Tally(profile, template="json")
+        tally.parts(parts, keeps_reasoning=profile.rules.reasoning != "none")
         tally.counts = {name: count for name, count in tally.counts.items() if KINDS[name] != "framing"}
         counted = _remember(key, tally)
     return _fragment(digest, counted, profile)
@@ -77,41 +77,59 @@ def _fragment(digest: bytes, counted: _Counted, profile: Profile) -> FragmentMea
 
 
 def _overhead(prompt: Prompt, profile: Profile) -> Block:
-    has_tools = any(not tool.builtin for tool in prompt.tools)
-    counts = {
-        "requests": 1,
+    has_tools = _shows_tools(prompt, profile) and any(not tool.builtin for tool in prompt.tools)
+    has_schema = prompt.response_schema is not None and profile.rules.shows_schema
+    shares_system = bool(prompt.system) and (has_tools or has_schema)
+    flags = {
+        "requests": True,
         "has_tools": has_tools,
-        "has_system": bool(prompt.system),
-        "system_with_tools": has_tools and bool(prompt.system),
-        "forces_tool": has_tools and prompt.tool_choice in ("required", "named"),
-        "thinking": prompt.thinking is True,
-        "doubt": _HELD_INPUT_DOUBT if prompt.held_by else 0,
+        "has_system": prompt.system,
+        "system_with_tools": shares_system,
+        "schema_with_tools": has_tools and has_schema,
+        "forces_tool": has_tools and prompt.tool_choice == "required",
+        "names_tool": has_tools and prompt.forced_tool,
+        "forbids_tools": has_tools and prompt.tool_choice == "none",
+        "defers_tools": has_tools and any(tool.deferred for tool in prompt.tools),
+        "thinking": prompt.thinking == "on" or (prompt.thinking == "default" and profile.rules.thinks),
     }
-    settings = (prompt.format, prompt.tool_choice, prompt.parallel_calls, prompt.thinking, prompt.media_detail)
-    return Block("overhead", "", _digest(settings), {name: int(count) for name, count in counts.items() if count})
+    tally = Tally(profile)
+    tally.counts = {name: 1 for name, flag in flags.items() if flag}
+    template = TEMPLATES[profile.rules.template]
+    if has_tools and prompt.forced_tool:
+        tally.markup(template.forced_call(prompt.forced_tool))
+    if shares_system and template.system_joint:
+        tally.joint(prompt.system[0].parts, template.system_joint)
+    if prompt.held_by:
+        tally.add("doubt", _HELD_INPUT_DOUBT)
+    settings = (prompt.format, prompt.tool_choice, prompt.forced_tool, prompt.thinking, prompt.media_detail)
+    return Block("overhead", "", _digest(settings), tally.counts)
+
+
+def _shows_tools(prompt: Prompt, profile: Profile) -> bool:
+    return prompt.tool_choice != "none" or profile.rules.shows_forbidden_tools
 
 
 def _tool_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tuple[str, ...]]]:
+    def block(
+        tool: Tool, label: str, count: Callable[[Tally, Tool], None], shown: bool
+    ) -> tuple[Block, tuple[str, ...]]:
+        digest = _digest((tool, label))
+        key = (digest, _scope(profile))
+        counted = _cache.get(key) if shown else ({}, ())
+        if counted is None:
+            tally = Tally(profile)
+            count(tally, tool)
+            counted = _remember(key, tally)
+        return Block("tools", label, digest, counted[0]), counted[1]
+
     for tool in prompt.tools:
-        yield _tool_block(tool, profile, is_response_schema=False)
+        yield block(tool, tool.name, Tally.tool, _shows_tools(prompt, profile))
     if prompt.response_schema:
-        yield _tool_block(prompt.response_schema, profile, is_response_schema=True)
-
-
-def _tool_block(tool: Tool, profile: Profile, is_response_schema: bool) -> tuple[Block, tuple[str, ...]]:
-    digest = _digest((tool, is_response_schema))
-    key = (digest, profile.vocabulary, profile.family)
-    counted = _cache.get(key)
-    if counted is None:
-        tally = Tally(profile)
-        tally.tool(tool, is_response_schema)
-        counted = _remember(key, tally)
-    return Block("tools", "response schema" if is_response_schema else tool.name, digest, counted[0]), counted[1]
+        yield block(prompt.response_schema, "response schema", Tally.response_schema, profile.rules.shows_schema)
 
 
 def _message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tuple[str, ...]]]:
-    template = TEMPLATES[profile.rules.template]
-    scope = (profile.vocabulary, profile.family, prompt.media_detail)
+    scope = f"{_scope(profile)} {_digest(prompt.media_detail).hex()}"
 
     def count(digest: bytes, messages: tuple[Message, ...], continues: bool, keeps_reasoning: bool) -> _Counted:
         key = (digest, scope, continues, keeps_reasoning)
@@ -121,10 +139,11 @@ def _message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, t
         tally.add("messages", len(messages))
         tally.add("continuations", len(messages) - 1 + continues)
         for message in messages:
+            tally.add("replies", message.role == "assistant")
             if message.name:
                 tally.markup(message.name)
                 tally.add("markup", 1)
-            tally.parts(message.parts, template, keeps_reasoning)
+            tally.parts(message.parts, keeps_reasoning)
         return _remember(key, tally)
 
     if prompt.system:
@@ -135,8 +154,7 @@ def _message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, t
     role = ""
     for position, message in enumerate(prompt.messages):
         digest = _digest((message.role, message.name, message.parts))
-        has_plain_text = len(message.parts) == 1 and type(message.parts[0]) is str
-        keeps_reasoning = position >= reasoning_from and message.role == "assistant" and not has_plain_text
+        keeps_reasoning = position >= reasoning_from and Reasoning in map(type, message.parts)
         counts, warnings = count(digest, (message,), message.role == role, keeps_reasoning)
         role = message.role
         yield Block("messages", role, digest, counts), warnings
@@ -146,12 +164,18 @@ def _first_kept_reasoning(prompt: Prompt, profile: Profile) -> int:
     """The position from which the model still sees its reasoning. A turn spans its whole tool loop."""
     if profile.rules.reasoning == "none":
         return len(prompt.messages)
-    if profile.rules.reasoning == "turn":
+    if profile.rules.reasoning == "turn" or (profile.rules.reasoning == "with-tools" and not prompt.tools):
         for position in reversed(range(len(prompt.messages))):
             message = prompt.messages[position]
             if message.role == "user" and not any(isinstance(part, Result) for part in message.parts):
                 return position
     return 0
+
+
+def _scope(profile: Profile) -> str:
+    """Everything in a profile on which counts depend."""
+    vocabulary = profile.vocabulary
+    return f"{profile.family} {profile.tokenizer_source} {vocabulary.file} {vocabulary.version}"
 
 
 def _remember(key: tuple[object, ...], tally: Tally) -> _Counted:

@@ -1,13 +1,15 @@
 """Adds up the counts of one block."""
 
 import re
+from collections.abc import Callable
+from typing import Any
 
 from tokensvc.catalog import Profile, engines
 from tokensvc.counting.images import USUAL_SIZE, image_size, image_tokens
 from tokensvc.counting.pdfs import read_pdf
-from tokensvc.counting.schemas import decode
-from tokensvc.counting.templates import TEMPLATES, Template
-from tokensvc.counting.traits import text_traits
+from tokensvc.counting.schemas import References, decode
+from tokensvc.counting.templates import BREAK, CONTROL, TEMPLATES
+from tokensvc.counting.traits import add_traits
 from tokensvc.prompt import Call, Media, Part, Reasoning, Result, Tool, Unknown
 from tokensvc.prompt.media import decode_base64
 
@@ -21,15 +23,18 @@ _RECORDING_BYTES_PER_TOKEN = {"audio": 500, "video": 600}
 _BUILTIN_TOOL_DOUBT = 4_000
 _REMOTE_DOCUMENT_DOUBT = 5_000
 
+_RUN_BY_CLIENT = ("bash", "text_editor", "computer", "memory", "apply_patch", "local_shell")
 _BINARY = re.compile(r"[A-Za-z0-9+/=_-]{200,}")
 
 
 class Tally:
-    def __init__(self, profile: Profile, media_detail: str = "") -> None:
+    def __init__(self, profile: Profile, media_detail: str = "", template: str = "") -> None:
         self.counts: dict[str, float] = {}
         self.warnings: list[str] = []
         self._rules = profile.rules
+        self._template = TEMPLATES[template or profile.rules.template]
         self._engine = engines.load(profile.vocabulary)
+        self._stands_in = profile.tokenizer_source == "stand-in"
         self._media_detail = media_detail
 
     def add(self, feature: str, amount: float) -> None:
@@ -43,49 +48,88 @@ class Tally:
 
     def text(self, text: str) -> None:
         self.add("text", self._tokens(text))
-        for trait, amount in text_traits(text.encode(errors="replace")).items():
-            self.add(trait, amount)
+        add_traits(self.counts, text, self._stands_in)
 
-    def markup(self, text: str) -> None:
-        self.add("markup", self._tokens(text))
+    def markup(self, rendered: str) -> None:
+        self.add("markup", self._rendered_tokens(rendered))
 
-    def parts(self, parts: tuple[Part, ...], template: Template, keeps_reasoning: bool) -> None:
+    def joint(self, before: tuple[Part, ...], joint: str) -> None:
+        """Markup that follows some text, and may merge with its last token."""
+        ending = before[-1][-32:] if before and isinstance(before[-1], str) else ""
+        self.add("markup", self._tokens(ending + joint) - self._tokens(ending))
+
+    def parts(self, parts: tuple[Part, ...], keeps_reasoning: bool) -> None:
+        calls = []
         for part in parts:
             match part:
                 case str():
                     self.text(part)
                 case Call():
-                    self.add("calls", 1)
-                    for text in template.call(part):
-                        self.text(text)
+                    calls.append(part)
                 case Result():
-                    self.add("results", 1)
-                    self.parts(part.parts, template, keeps_reasoning)
+                    self._result(part)
                 case Reasoning() if keeps_reasoning:
                     self._reasoning(part)
                 case Media():
                     self._media(part)
                 case Unknown():
                     self._unknown(part)
+        if calls:
+            self.add("calls", len(calls))
+            self.add("call_groups", 1)
+            self._rendered_text(self._template.calls(calls))
 
-    def tool(self, tool: Tool, is_response_schema: bool) -> None:
+    def tool(self, tool: Tool) -> None:
         if tool.builtin:
-            known = (tokens for start, tokens in self._rules.builtin_tools.items() if tool.builtin.startswith(start))
-            self.add("opaque", next(known, _BUILTIN_TOOL_TOKENS))
-            self.doubt(_BUILTIN_TOOL_DOUBT, f"The provider's own tool {_label(tool.builtin)} adds unseen input.")
+            self._builtin(tool.builtin)
             return
-        template = TEMPLATES[self._rules.template]
+        tokens = self._schema_tokens(tool, self._template.tool, self._template.expands_references)
+        if tool.deferred:
+            self.doubt(tokens / 2, "Deferred tools are charged only once a tool search has loaded them.")
+        else:
+            self.add("tool_schemas", tokens)
+            self.add("tool_count", 1)
+
+    def response_schema(self, schema: Tool) -> None:
+        self.add("tool_schemas", self._schema_tokens(schema, self._template.response_schema, expand=False))
+        self.add("has_schema", 1)
+
+    def _builtin(self, kind: str) -> None:
+        known = (tokens for start, tokens in self._rules.builtin_tools.items() if kind.startswith(start))
+        self.add("opaque", next(known, _BUILTIN_TOOL_TOKENS))
+        doubt = _BUILTIN_TOOL_TOKENS if kind.startswith(_RUN_BY_CLIENT) else _BUILTIN_TOOL_DOUBT
+        self.doubt(doubt, f"The provider's own tool {_label(kind)} adds input that the request does not show.")
+
+    def _schema_tokens(self, tool: Tool, render: Callable[[Tool, Any], str], expand: bool) -> int:
         schema = decode(tool.schema or "{}")
         if schema is None:
             tokens = self._tokens(f"{tool.name} {tool.description} {tool.schema}")
             self.doubt(tokens / 3, "A schema is not JSON or is nested too deeply, so it was counted as plain text.")
-        else:
-            tokens = self._tokens((template.response_schema if is_response_schema else template.tool)(tool, schema))
-        if tool.deferred:
-            self.doubt(tokens, "Deferred tools are charged only once a tool search has loaded them.")
-            return
-        self.add("tool_schemas", tokens)
-        self.add("has_schema" if is_response_schema else "tool_count", 1)
+            return tokens
+        if not (expand and '"$ref"' in tool.schema):
+            return self._rendered_tokens(render(tool, schema))
+        references = References(schema)
+        tokens = self._rendered_tokens(render(tool, references.expanded()))
+        if references.cut_short:
+            self.doubt(tokens / 2, "A schema refers to itself, to something missing or to too much, and was estimated.")
+        return tokens
+
+    def _result(self, result: Result) -> None:
+        self.add("results", 1)
+        self.markup(self._template.result_label(result.name))
+        for part in result.parts:
+            if isinstance(part, str):
+                self._rendered_text(self._template.result(part))
+            else:
+                self.parts((part,), keeps_reasoning=True)
+
+    def _rendered_text(self, rendered: str) -> None:
+        self.add("markup", rendered.count(CONTROL))
+        for text in _pieces(rendered):
+            self.text(text)
+
+    def _rendered_tokens(self, rendered: str) -> int:
+        return rendered.count(CONTROL) + sum(map(self._tokens, _pieces(rendered)))
 
     def _tokens(self, text: str) -> int:
         tokens = self._engine.count(text)
@@ -121,6 +165,7 @@ class Tally:
         size = image_size(content)
         tokens = image_tokens(self._rules.image, *(size or USUAL_SIZE), media.detail or self._media_detail)
         self.add("media", tokens)
+        self.add("images", 1)
         if size is None:
             cause = "given by URL or file id is never fetched" if media.reference else "could not be read"
             self.doubt(tokens * 0.6, f"An image {cause}, so it was priced at a usual size.")
@@ -132,8 +177,9 @@ class Tally:
         page_text: float = _PAGE_TEXT_TOKENS if rule.text else 0
         if pdf and pdf.texts:
             page_text = sum(map(self._tokens, pdf.texts)) / len(pdf.texts)
-        tokens = round(rule.base + pages * (rule.page + page_text))
+        tokens = round(pages * (rule.page + page_text))
         self.add("media", tokens)
+        self.add("pages", pages)
         if media.reference:
             self.doubt(_REMOTE_DOCUMENT_DOUBT, "A file given by URL or id is never fetched; it was priced as one page.")
         elif pdf is None or (rule.text and not pdf.texts):
@@ -145,3 +191,7 @@ class Tally:
 def _label(name: str) -> str:
     """A caller's type name, made short and printable for a warning."""
     return ascii(name[:60])
+
+
+def _pieces(rendered: str) -> list[str]:
+    return rendered.replace(CONTROL, BREAK).split(BREAK)

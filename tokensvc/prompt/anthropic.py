@@ -3,7 +3,15 @@
 from tokensvc.prompt.fields import Json, child, objects, output_tokens, require
 from tokensvc.prompt.model import Prompt
 from tokensvc.prompt.openai_chat import read_message
-from tokensvc.prompt.shared import arrange, read_response_schema, read_tools, system_field, thinking_mode, tool_choice
+from tokensvc.prompt.shared import (
+    arrange,
+    forced_tool,
+    read_response_schema,
+    read_tools,
+    system_field,
+    thinking_mode,
+    tool_choice,
+)
 
 
 def read_request(body: Json, path: str) -> Prompt:
@@ -21,6 +29,6 @@ def read_request(body: Json, path: str) -> Prompt:
         response_schema=schema or read_response_schema(body, "output_format", path),
         reserved_output=output_tokens(body, path, "max_tokens"),
         tool_choice=tool_choice(choice),
-        parallel_calls=not (isinstance(choice, dict) and choice.get("disable_parallel_tool_use")),
+        forced_tool=forced_tool(choice),
         thinking=thinking_mode(body),
     )

@@ -5,7 +5,8 @@ from typing import Literal
 from msgspec import Struct
 
 Format = Literal["openai-chat", "openai-responses", "anthropic", "gemini", "vscode"]
-ToolChoice = Literal["auto", "none", "required", "named"]
+ToolChoice = Literal["auto", "none", "required"]
+Thinking = Literal["default", "off", "light", "on"]
 MediaKind = Literal["image", "document", "audio", "video"]
 
 
@@ -60,7 +61,7 @@ class Tool(_Node, frozen=True):
     name: str
     description: str = ""
     schema: str = ""
-    strict: bool | None = None
+    returns: str = ""  # the schema of the result
     deferred: bool = False  # left out of the prompt until a tool search finds it
     builtin: str = ""  # the provider's type for a tool of its own
 
@@ -73,7 +74,7 @@ class Prompt(Struct, frozen=True, gc=False):
     response_schema: Tool | None = None
     reserved_output: int | None = None
     tool_choice: ToolChoice = "auto"
-    parallel_calls: bool = True
-    thinking: bool | None = None  # None leaves it to the model's default
+    forced_tool: str = ""  # the one tool that the model must call
+    thinking: Thinking = "default"  # "light" is a low or adaptive effort
     media_detail: str = ""  # for media that name none of their own
     held_by: str = ""  # the field that points at input stored on the provider's side

@@ -3,13 +3,14 @@
 from tokensvc.prompt.blocks import read_content, read_output
 from tokensvc.prompt.fields import Json, child, json_text, objects, output_tokens, require, string
 from tokensvc.prompt.model import Call, Message, Part, Prompt, Reasoning, Result
-from tokensvc.prompt.shared import arrange, read_response_schema, read_tools, thinking_mode, tool_choice
+from tokensvc.prompt.shared import arrange, forced_tool, read_response_schema, read_tools, thinking_mode, tool_choice
 
 
 def read_request(body: Json, path: str) -> Prompt:
     require(body, "messages", path)
     wire = enumerate(objects(body, "messages", path))
     system, messages = arrange(read_message(message, place, index) for index, (message, place) in wire)
+    choice = body.get("tool_choice", body.get("function_call"))
     return Prompt(
         "openai-chat",
         messages,
@@ -17,8 +18,8 @@ def read_request(body: Json, path: str) -> Prompt:
         tools=read_tools(body, path) + read_tools(body, path, "functions"),
         response_schema=read_response_schema(body, "response_format", path),
         reserved_output=output_tokens(body, path, "max_completion_tokens", "max_tokens"),
-        tool_choice=tool_choice(body.get("tool_choice", body.get("function_call"))),
-        parallel_calls=body.get("parallel_tool_calls") is not False,
+        tool_choice=tool_choice(choice),
+        forced_tool=forced_tool(choice),
         thinking=thinking_mode(body),
     )
 

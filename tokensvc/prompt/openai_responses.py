@@ -4,7 +4,15 @@ from tokensvc.errors import InvalidInputError
 from tokensvc.prompt.blocks import read_content, read_output, unknown
 from tokensvc.prompt.fields import Json, child, json_text, objects, output_tokens, require, string
 from tokensvc.prompt.model import Call, Message, Prompt, Reasoning, Result
-from tokensvc.prompt.shared import arrange, read_response_schema, read_tools, system_field, thinking_mode, tool_choice
+from tokensvc.prompt.shared import (
+    arrange,
+    forced_tool,
+    read_response_schema,
+    read_tools,
+    system_field,
+    thinking_mode,
+    tool_choice,
+)
 
 STORED_INPUT = ("previous_response_id", "conversation", "prompt")
 
@@ -29,7 +37,7 @@ def read_request(body: Json, path: str) -> Prompt:
         response_schema=read_response_schema(child(body, "text", path), "format", f"{path}.text"),
         reserved_output=output_tokens(body, path, "max_output_tokens"),
         tool_choice=tool_choice(body.get("tool_choice")),
-        parallel_calls=body.get("parallel_tool_calls") is not False,
+        forced_tool=forced_tool(body.get("tool_choice")),
         thinking=thinking_mode(body),
         held_by=held_by,
     )

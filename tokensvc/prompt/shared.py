@@ -6,27 +6,26 @@ from msgspec.structs import replace
 
 from tokensvc.prompt.blocks import read_content
 from tokensvc.prompt.fields import Json, child, json_text, objects, string
-from tokensvc.prompt.model import Call, Message, Result, Tool, ToolChoice
+from tokensvc.prompt.model import Call, Message, Result, Thinking, Tool, ToolChoice
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "schema", "format")
 _TOOL_CHOICES: dict[str, ToolChoice] = {
     "none": "none",
     "any": "required",
     "required": "required",
-    "tool": "named",
-    "function": "named",
-    "custom": "named",
+    "tool": "required",
+    "function": "required",
+    "custom": "required",
 }
 
 
 def read_function(function: Json, path: str) -> Tool:
     key = next((key for key in _SCHEMA_KEYS if function.get(key) is not None), "parameters")
-    strict = function.get("strict")
     return Tool(
         name=string(function, "name", path),
         description=string(function, "description", path),
         schema=json_text(function.get(key), f"{path}.{key}"),
-        strict=strict if isinstance(strict, bool) else None,
+        returns=json_text(function.get("responseJsonSchema", function.get("response")), f"{path}.response"),
         deferred=function.get("defer_loading") is True,
     )
 
@@ -55,16 +54,27 @@ def read_response_schema(parent: Json, key: str, path: str) -> Tool | None:
 
 def tool_choice(value: object) -> ToolChoice:
     if isinstance(value, dict):
-        value = value.get("type", "function")
+        value = value.get("mode") or value.get("type", "function")
     return _TOOL_CHOICES.get(value.lower(), "auto") if isinstance(value, str) else "auto"
 
 
-def thinking_mode(body: Json) -> bool | None:
-    """Whether the body turns reasoning on or off, in any provider's words."""
+def forced_tool(choice: object) -> str:
+    if isinstance(choice, dict) and isinstance(choice.get("function"), dict):
+        choice = choice["function"]
+    name = choice.get("name") if isinstance(choice, dict) else None
+    return name if isinstance(name, str) else ""
+
+
+def thinking_mode(body: Json) -> Thinking:
+    """How much reasoning the body asks for, in any provider's words."""
     setting = body.get("thinking", body.get("reasoning", body.get("reasoning_effort")))
     if isinstance(setting, dict):
         setting = next((setting[key] for key in ("type", "enabled", "effort", "max_tokens") if key in setting), None)
-    return None if setting is None else setting not in ("disabled", "none", False)
+    if setting is None:
+        return "default"
+    if setting in ("disabled", "none", False):
+        return "off"
+    return "light" if setting in ("adaptive", "minimal", "low") else "on"
 
 
 def system_field(body: Json, key: str, path: str) -> list[Message]:

@@ -1,0 +1,25 @@
+"""How each family writes tools, response schemas and calls into its prompt."""
+
+from tokensvc.counting.templates.base import BREAK, CONTROL, Template
+from tokensvc.counting.templates.claude import Claude
+from tokensvc.counting.templates.gemini import Gemini3, Gemini20, Gemini25
+from tokensvc.counting.templates.open_weights import BareJson, CompactJson, DeepSeek, JsonCalls
+from tokensvc.counting.templates.openai import Gpt4, Harmony, OllamaHarmony, OpenAI
+
+__all__ = ["BREAK", "CONTROL", "TEMPLATES", "Template"]
+
+TEMPLATES: dict[str, Template] = {
+    "json": Template(),
+    "json-calls": JsonCalls(),
+    "bare-json": BareJson(),
+    "compact-json": CompactJson(),
+    "deepseek": DeepSeek(),
+    "gpt-4": Gpt4(),
+    "openai": OpenAI(),
+    "harmony": Harmony(),
+    "ollama-harmony": OllamaHarmony(),
+    "claude": Claude(),
+    "gemini-2.0": Gemini20(),
+    "gemini-2.5": Gemini25(),
+    "gemini-3": Gemini3(),
+}
