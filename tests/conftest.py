@@ -5,6 +5,7 @@ import uuid
 import pytest
 from hypothesis import settings
 
+from tests.postgres import Postgres
 from tests.servers import Server
 from tokensvc import TokenService
 
@@ -42,6 +43,19 @@ def clock():
 @pytest.fixture
 def database(tmp_path):
     return tmp_path / "tokensvc.db"
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    cluster = Postgres()
+    yield cluster
+    cluster.remove()
+
+
+@pytest.fixture(params=["sqlite", "postgres"])
+def any_database(request, database):
+    """The URL of an empty database of each kind."""
+    return f"sqlite:///{database}" if request.param == "sqlite" else request.getfixturevalue("postgres").new_database()
 
 
 @pytest.fixture

@@ -79,3 +79,19 @@ class Conversation:
         for _ in range(turns):
             self.take_turn()
         return self.request()
+
+
+def mixed_traffic(seed: int) -> Iterator[Request]:
+    """Endless requests from three conversations at a time, each of 5 to 40 turns, run by two agents."""
+    random = Random(f"traffic {seed}")
+
+    def begin() -> Iterator[Request]:
+        return Conversation(random.getrandbits(32), agent=random.randrange(2)).requests(random.randrange(5, 41))
+
+    running = [begin() for _ in range(3)]
+    while True:
+        which = random.randrange(len(running))
+        if (request := next(running[which], None)) is None:
+            running[which] = begin()
+        else:
+            yield request

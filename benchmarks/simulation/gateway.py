@@ -51,13 +51,17 @@ class Gateway:
         visible = sum(self.count_text(text) + _SPECIAL_TOKENS_PER_MESSAGE for text in rendered)
         return round(visible * self.factor) + self.hidden_tokens
 
+    def room(self, request: dict[str, Any]) -> int:
+        """The largest prompt that it accepts beside this request's reserved output."""
+        return self.limit - int(request.get("max_tokens", 0) if self.wording in _COUNT_OUTPUT else 0)
+
     def send(self, request: dict[str, Any]) -> Reply:
-        size = self.size(request)
-        output = request.get("max_tokens", 0) if self.wording in _COUNT_OUTPUT else 0
-        if size + output <= self.limit:
+        size, room = self.size(request), self.room(request)
+        output = self.limit - room
+        if size <= room:
             return Reply(usage={"prompt_tokens": size, "completion_tokens": 100, "total_tokens": size + 100})
         message = WORDINGS[self.wording].format(
-            size=size, limit=self.limit, output=output, total=size + output, least=self.limit - output + 1
+            size=size, limit=self.limit, output=output, total=size + output, least=room + 1
         )
         return Reply(error=json.dumps({"error": {"type": "invalid_request_error", "message": message}}))
 

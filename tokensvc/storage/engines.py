@@ -1,5 +1,6 @@
 """From what the user typed to a configured SQLAlchemy engine."""
 
+import errno
 import os
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from tokensvc.errors import InvalidInputError
 # How long a write waits for a lock or a connection before the caller is told to retry.
 WAIT_SECONDS = 3
 _IN_MEMORY = ":memory:"
+_SMALLEST_PAGE = 512
 
 
 def database_url(location: str | os.PathLike[str] | None) -> URL:
@@ -41,7 +43,11 @@ def open_engine(url: URL) -> Engine:
 def _sqlite(url: URL) -> Engine:
     pool: dict[str, Any] = {"poolclass": StaticPool} if is_in_memory(url) else {"max_overflow": -1}
     if not is_in_memory(url):
-        Path(str(url.database)).parent.mkdir(parents=True, exist_ok=True)
+        path = Path(str(url.database))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # SQLite would take a one-byte file for an empty database. Opening the file to look would drop its locks.
+        if path.is_file() and 0 < path.stat().st_size < _SMALLEST_PAGE:
+            raise OSError(errno.EINVAL, "file is not a database")
     # The driver's own transaction handling is off: it would not lock before reading, nor cover schema changes.
     arguments = {"timeout": WAIT_SECONDS, "check_same_thread": False, "isolation_level": None}
     engine = create_engine(url, connect_args=arguments, hide_parameters=True, **pool)

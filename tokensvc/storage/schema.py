@@ -12,7 +12,11 @@ _POSTGRES_LOCK = 0x746F6B656E737663  # "tokensvc"
 
 def is_current(connection: Connection) -> bool:
     """Revisions are named by their files' numbers, so an up-to-date start never pays for importing Alembic."""
-    if not inspect(connection).has_table("alembic_version"):
+    tables = inspect(connection).get_table_names()
+    if "alembic_version" not in tables:
+        # A PostgreSQL database may be shared. A SQLite file with other tables is a mistyped path.
+        if tables and connection.dialect.name == "sqlite":
+            raise StorageError("it holds another program's tables")
         return False
     known = sorted(path.name.partition("_")[0] for path in (_MIGRATIONS / "versions").glob("[0-9]*.py"))
     found = connection.scalar(text("SELECT version_num FROM alembic_version"))

@@ -1,0 +1,1 @@
+"""Everything behind docs/accuracy.md: `python -m benchmarks.accuracy --help`."""

@@ -1,0 +1,173 @@
+"""Conditions that no recording has, each played against the simulated gateway."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import islice
+from random import Random
+from statistics import fmean, median
+
+from benchmarks.accuracy.figure import Figure
+from benchmarks.simulation import texts
+from benchmarks.simulation.conversations import Conversation, Request, mixed_traffic
+from benchmarks.simulation.gateway import Gateway
+from tokensvc import TokenService
+
+# The first is unknown to the catalog. The second misleads it: the service believes that it has the right tokenizer.
+MODELS = ("house-model", "gpt-4o")
+FULL_SIZE = 200_000
+_REPEATS = 10
+
+
+class Route:
+    """A model behind a simulated gateway, seen by a service with an empty database."""
+
+    def __init__(self, service: TokenService, model: str, gateway: Gateway, label: str) -> None:
+        self.service, self.model, self.gateway, self.label = service, model, gateway, label
+
+    def error(self, request: Request) -> float:
+        estimate = self.service.count(model=self.model, gateway=self.label, request=request).estimate
+        return abs(estimate / self.gateway.size(request) - 1)
+
+    def report(self, request: Request, size: int | None = None) -> None:
+        size = self.gateway.size(request) if size is None else size
+        self.service.report_usage(model=self.model, gateway=self.label, request=request, prompt_tokens=size)
+
+    def call(self, request: Request) -> float:
+        error = self.error(request)
+        self.report(request)
+        return error
+
+    def train(self, reports: int, seed: int = 0) -> list[float]:
+        return [self.call(request) for request in islice(mixed_traffic(seed), reports)]
+
+    @property
+    def drifted_at(self) -> int | None:
+        drift = self.service.get_calibration(self.model, self.label).drift
+        return drift.at if drift else None
+
+
+class Scenarios:
+    def __init__(self, service: TokenService, tokenizer: str, other_tokenizer: str) -> None:
+        self._service = service
+        self._gateway = Gateway(tokenizer, hidden_tokens=1500)
+        self._other_tokenizer = other_tokenizer
+        self._routes = 0
+
+    def run(self) -> Iterator[Figure]:
+        for scenario in (self.next_turn, self.unseen_prompt, self.drift, self.steady, self.garbage):
+            for model in MODELS:
+                for figure in scenario(model):
+                    yield replace(figure, name=f"{figure.name} (`{model}`)")
+        for on_right_tokenizer in (self.hidden_prompt, self.true_factor, self.tiny_reports, self.exact_route):
+            yield from on_right_tokenizer()
+
+    def next_turn(self, model: str) -> Iterator[Figure]:
+        for rewrites_system, name in ((False, "Next turn"), (True, "Next turn, system text rewritten every turn")):
+            errors: list[float] = []
+            for seed in range(_REPEATS):
+                route, conversation = self._route(model), Conversation(seed, seed, rewrites_system=rewrites_system)
+                route.report(conversation.request())
+                while route.gateway.size(request := conversation.after(1)) <= FULL_SIZE:
+                    errors.append(route.call(request))
+            yield Figure.at_most(f"{name}: mean error", fmean(errors), 0.005)
+
+    def unseen_prompt(self, model: str) -> Iterator[Figure]:
+        errors = []
+        for seed in range(_REPEATS):
+            route = self._route(model)
+            route.train(20, seed)
+            errors += [route.error(request) for request in _long_prompts(seed, 4)]
+        yield Figure.at_most("Unseen long prompt after 20 reports: mean error", fmean(errors), 0.03)
+
+    def drift(self, model: str) -> Iterator[Figure]:
+        changes = {
+            "3,000 more hidden tokens": replace(self._gateway, hidden_tokens=4500),
+            "hidden prompt removed": replace(self._gateway, hidden_tokens=0),
+            "another tokenizer": replace(self._gateway, tokenizer=self._other_tokenizer),
+        }
+        for name, changed in changes.items():
+            flagged, errors = 0, []
+            for seed in range(_REPEATS):
+                route, traffic = self._route(model), mixed_traffic(seed)
+                old = list(islice(traffic, 60))
+                for request in old:
+                    route.report(request)
+                route.gateway = changed
+                for request in islice(traffic, 5):
+                    route.report(request)
+                flagged += route.drifted_at is not None
+                # Old prompts would expose anchors that outlived the change.
+                errors += [route.error(request) for request in old[::6]]
+                errors += [route.call(request) for request in islice(traffic, 10)]
+            name = f"Drift, {name}"
+            yield Figure(f"{name}: flagged within 5 reports", f"{flagged} of {_REPEATS}", "all", flagged == _REPEATS)
+            yield Figure.at_most(f"{name}: mean error after those 5", fmean(errors), 0.03)
+
+    def steady(self, model: str) -> Iterator[Figure]:
+        flags = 0
+        for seed in range(3):
+            route = self._route(model)
+            for request in islice(mixed_traffic(seed), 1000):
+                route.report(request)
+            flags += route.drifted_at is not None
+        yield Figure("Steady gateway: runs of 1,000 reports with a flag", f"{flags} of 3", "none", flags == 0)
+
+    def garbage(self, model: str) -> Iterator[Figure]:
+        clean: list[float] = []
+        dirty: list[float] = []
+        for seed in range(5):
+            clean += self._route(model).train(200, seed)
+            route, random = self._route(model), Random(seed)
+            for request in islice(mixed_traffic(seed), 200):
+                dirty.append(route.error(request))
+                spoiler = random.choice([2.0, 0.0, random.uniform(0.1, 0.8)]) if random.random() < 0.1 else 1.0
+                route.report(request, round(route.gateway.size(request) * spoiler))
+        moved = 100 * (median(dirty) - median(clean))
+        yield Figure("One report in ten is garbage: median error moves", f"{moved:+.2f} points", "< 0.5", moved < 0.5)
+
+    def hidden_prompt(self) -> Iterator[Figure]:
+        route = self._route("gpt-4o", Gateway("o200k_base", hidden_tokens=25_000))
+        route.train(20)
+        offset = self._service.get_calibration(route.model, route.label).offset
+        yield Figure("25,000 hidden tokens: learned offset", f"{offset:,}", "within 2%", abs(offset - 25_000) <= 500)
+        words = texts.prose(Random(0), 20_000).split()
+        total = self._service.count_batch(model=route.model, gateway=route.label, items=list(words)).total
+        error = abs(total / sum(map(route.gateway.count_text, words)) - 1)
+        yield Figure.at_most("25,000 hidden tokens: error of a sum of one-word fragments", error, 0.01)
+
+    def true_factor(self) -> Iterator[Figure]:
+        route = self._route("gpt-4o", Gateway("o200k_base", factor=1.3))
+        route.train(20)
+        factor = self._service.get_calibration(route.model, route.label).factor
+        yield Figure("A true factor of 1.3: learned slope", f"{factor:.3f}", "within 1%", abs(factor - 1.3) <= 0.013)
+
+    def tiny_reports(self) -> Iterator[Figure]:
+        """The gateway wraps each message in 12 more tokens, so the tiny prompts come back about twice as large."""
+        errors = []
+        for seed in range(_REPEATS):
+            route, random = self._route("gpt-4o", Gateway("o200k_base")), Random(seed)
+            for _ in range(50):
+                messages = [{"role": "user", "content": texts.prose(random, random.randrange(5, 60))}]
+                request = {"messages": messages * random.randrange(1, 4)}
+                route.report(request, route.gateway.size(request) + 12 * len(request["messages"]))
+            for request in _long_prompts(seed, 1):
+                estimate = self._service.count(model=route.model, gateway=route.label, request=request).estimate
+                errors.append(abs(estimate / (route.gateway.size(request) + 12 * len(request["messages"])) - 1))
+        yield Figure.at_most("A huge prompt after 50 tiny reports: worst error", max(errors), 0.05)
+
+    def exact_route(self) -> Iterator[Figure]:
+        route, exact = self._route("gpt-4o"), 0
+        for request in islice(mixed_traffic(0), 300):
+            count = self._service.count(model=route.model, gateway=route.label, request=request)
+            exact += count.estimate == count.raw
+            route.report(request, count.raw)
+        yield Figure("An exact route under correct reports: still exact", f"{exact} of 300", "all", exact == 300)
+
+    def _route(self, model: str, gateway: Gateway | None = None) -> Route:
+        self._routes += 1
+        return Route(self._service, model, gateway or self._gateway, f"simulated-{self._routes}")
+
+
+def _long_prompts(seed: int, number: int) -> list[Request]:
+    """Of 100,000 to 200,000 tokens, from agents that have never reported."""
+    return [Conversation(-1 - 100 * seed - each, agent=-1 - each).after(55) for each in range(number)]

@@ -1,0 +1,229 @@
+import pytest
+
+from tests.prompts import chat, teach, words
+from tokensvc import TokenService
+
+MODEL = "gpt-4o"
+NO_NUMBERS = "Input is too long for requested model."
+
+
+def too_long(size, limit):
+    return f"prompt is too long: {size} tokens > {limit} maximum"
+
+
+def count(service, request, **fields):
+    return service.count(**{"model": MODEL, "request": request, **fields})
+
+
+def refuse(service, request, error=NO_NUMBERS, **fields):
+    return service.report_error(**{"model": MODEL, "request": request, "error": error, **fields})
+
+
+def succeed(service, request, **fields):
+    return service.report_usage(model=MODEL, request=request, prompt_tokens=count(service, request).raw, **fields)
+
+
+def fragment(service, **fields):
+    return service.count(model=MODEL, text=words(1000), **fields)
+
+
+def test_a_stated_size_is_learned_and_a_stated_limit_caps_input(service):
+    receipt = refuse(service, chat(9000), too_long(11_000, 10_000))
+
+    assert (receipt.kind, receipt.accepted) == ("context_overflow", True)
+    again = count(service, chat(9000, max_tokens=500))
+    assert (again.estimate, again.max_input_tokens, again.fits, again.basis) == (11_000, 10_000, False, "overflow")
+    assert count(service, chat(8000, seed=1)).factor > 1.1
+    assert service.get_model(MODEL).sources.max_input_tokens == "stated"
+
+
+def test_a_limit_that_counts_output_is_a_window(service):
+    error = (
+        "This model's maximum context length is 10000 tokens. However, you requested 11007 tokens "
+        "(7007 in the messages, 4000 in the completion)."
+    )
+    receipt = refuse(service, chat(7000, max_tokens=4000), error)
+
+    assert "max_tokens to 2,993" in receipt.advice
+    assert not count(service, chat(7000, max_tokens=4000)).fits
+    less_output = count(service, chat(7000, max_tokens=1000))
+    assert (less_output.max_input_tokens, less_output.fits) == (9000, True)
+
+
+@pytest.mark.parametrize(("least", "expected"), [(9500, 9500), (5001, 9007)])
+def test_a_lower_bound_only_raises_the_estimate(service, least, expected):
+    error = f"This model's maximum context length is 5000 tokens. Your prompt contains at least {least} input tokens."
+
+    assert refuse(service, chat(9000), error).input_is_lower_bound
+    assert count(service, chat(9000)).estimate == expected
+    assert count(service, chat(1000, seed=1)).factor == 1
+
+
+def test_a_numberless_refusal_near_the_limit_bounds_the_size(service):
+    service.override_model(MODEL, max_input_tokens=10_000)
+    refuse(service, chat(8100))
+
+    for request in (chat(8100), chat(8100, 5, 5), chat(8200, seed=1)):
+        result = count(service, request)
+        assert (result.fits, result.max_input_tokens) == (False, 10_000)
+        assert result.estimate > 10_000
+    assert count(service, chat(4000, seed=1)).fits
+
+
+@pytest.mark.parametrize("model", [MODEL, "no-known-limit"])
+def test_a_numberless_refusal_far_from_any_limit_guesses_one(service, model):
+    estimate = count(service, chat(8000), model=model).estimate
+    refuse(service, chat(8000), model=model)
+
+    assert service.get_model(model).max_input_tokens == int(0.95 * estimate)
+    assert count(service, chat(8000), model=model).fits is False
+
+
+def test_a_guess_is_never_under_a_size_that_just_succeeded(service):
+    size = succeed(service, chat(7900)).prompt_tokens
+    refuse(service, chat(7900, 20, 20))
+
+    assert service.get_model(MODEL).max_input_tokens == size
+    assert not count(service, chat(7900, 20, 20)).fits
+
+
+def test_a_guessed_limit_ends_after_an_hour_but_its_request_stays_refused(service, clock):
+    refuse(service, chat(8000))
+    clock.advance(minutes=59)
+    assert not count(service, chat(9000, seed=1)).fits
+
+    clock.advance(minutes=1)
+
+    assert count(service, chat(9000, seed=1)).fits
+    assert service.get_calibration(MODEL).learned_limit is None
+    extended = count(service, chat(8000, *[3] * 20))
+    assert extended.fits is False
+    assert extended.tokens > extended.max_input_tokens
+
+
+def test_a_stated_limit_ends_after_a_week(service, clock):
+    refuse(service, None, too_long(11_000, 10_000))
+    clock.advance(days=6, hours=23)
+    assert service.get_model(MODEL).max_input_tokens == 10_000
+
+    clock.advance(hours=1)
+
+    assert service.get_model(MODEL).max_input_tokens == 128_000
+
+
+@pytest.mark.parametrize("error", [NO_NUMBERS, too_long(8007, 8000)])
+def test_refusals_and_limits_end_when_something_as_large_succeeds(service, error):
+    refuse(service, chat(8000), error)
+    succeed(service, chat(2000, seed=1))
+    assert not count(service, chat(8000)).fits
+
+    succeed(service, chat(8000, seed=2))
+
+    result = count(service, chat(8000))
+    assert (result.fits, result.max_input_tokens) == (True, 128_000)
+
+
+def test_a_success_with_less_reserved_output_does_not_end_a_refusal(service):
+    service.override_model(MODEL, context_window=12_000)
+    refuse(service, chat(7000, max_tokens=4000))
+
+    succeed(service, chat(7000, max_tokens=100))
+
+    assert count(service, chat(7000, max_tokens=100)).fits
+    assert not count(service, chat(7000, max_tokens=4000)).fits
+
+
+def test_an_override_ends_refusals_and_a_newer_refusal_beats_the_override(service):
+    refuse(service, chat(8000), too_long(8007, 8000))
+
+    service.override_model(MODEL, max_input_tokens=50_000)
+    result = count(service, chat(8000))
+    assert (result.fits, result.max_input_tokens) == (True, 50_000)
+
+    refuse(service, None, too_long(40_000, 30_000))
+    assert service.get_model(MODEL).max_input_tokens == 30_000
+
+
+def test_an_editors_limit_serves_only_when_no_other_is_known(service):
+    assert service.count(model={"id": "unheard-of", "maxInputTokens": 777}, text="a").max_input_tokens == 777
+    assert service.count(model={"id": MODEL, "maxInputTokens": 777}, text="a").max_input_tokens == 128_000
+    unknown = service.count(model="unheard-of", text="a")
+    assert (unknown.max_input_tokens, unknown.fits) == (None, None)
+
+
+def test_other_errors_teach_nothing(service):
+    receipt = refuse(service, chat(8000), "Rate limit reached on tokens per min (TPM): Limit 3000, Requested 8000")
+
+    assert (receipt.kind, receipt.accepted, receipt.inflation) == ("rate_limit", False, 1)
+    assert count(service, chat(8000)).fits
+    assert service.list_calibrations().calibrations == []
+
+
+@pytest.mark.parametrize("error", [NO_NUMBERS, too_long(9000, 8500)])
+def test_inflation_is_just_enough_to_pass_the_editors_budget(service, error):
+    editor = {"model": {"id": MODEL, "maxInputTokens": 10_000}, "client": "editor"}
+    request = chat(*[400] * 20)
+
+    receipt = refuse(service, request, error, **editor)
+
+    total = service.count_batch(**editor, items=[{"message": message} for message in request["messages"]]).total
+    assert 1 < receipt.inflation < 1.3
+    assert 10_000 < total < 10_100
+
+
+def test_inflation_is_at_most_double_and_never_compounds(service):
+    editor = {"id": MODEL, "maxInputTokens": 100_000}
+
+    assert [refuse(service, chat(1000), model=editor).inflation for _ in range(3)] == [2, 2, 2]
+    assert (fragment(service).tokens, fragment(service).estimate) == (2000, 1000)
+
+
+def test_the_default_inflation_is_a_setting(service):
+    assert refuse(service, None).inflation == 1.5
+    with TokenService(":memory:", inflation=1.25) as other:
+        assert refuse(other, None).inflation == 1.25
+
+
+def test_inflation_is_for_one_clients_fragments(service):
+    refuse(service, None, client="a")
+
+    assert (fragment(service, client="a").tokens, fragment(service, client="a").basis) == (1500, "overflow")
+    assert (fragment(service, client="b").tokens, fragment(service).tokens) == (1000, 1000)
+    assert count(service, chat(1000), client="a").tokens < 1200
+
+
+def test_inflation_ends_after_fifteen_minutes(service, clock):
+    before = fragment(service).revision
+    refuse(service, None)
+    during = fragment(service)
+    assert during.inflation_expires_at == clock.milliseconds + 15 * 60_000
+
+    clock.advance(minutes=15)
+
+    after = fragment(service)
+    assert (after.tokens, after.inflation_expires_at) == (1000, None)
+    assert before < during.revision < after.revision == succeed(service, chat(5)).revision
+    assert refuse(service, None).revision > after.revision
+
+
+def test_inflation_ends_at_that_clients_next_report_even_an_unusable_one(service, clock):
+    refuse(service, None, client="a")
+    succeed(service, chat(50), client="b")
+    succeed(service, chat(50), client="a", sent_at=clock.milliseconds - 1)
+    during = fragment(service, client="a")
+    assert during.tokens == 1500
+
+    receipt = service.report_usage(model=MODEL, client="a", text="hi", prompt_tokens=0)
+
+    assert not receipt.accepted
+    assert receipt.revision > during.revision
+    assert fragment(service, client="a").tokens == 1000
+
+
+def test_a_refusal_by_raw_count_alone_stops_requests_as_large(service):
+    teach(service, lambda raw: raw)
+    service.override_model(MODEL, max_input_tokens=10_000)
+
+    refuse(service, None, raw=count(service, chat(9000)).raw)
+
+    assert not count(service, chat(9000)).fits

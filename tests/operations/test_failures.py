@@ -1,0 +1,142 @@
+import itertools
+import json
+import resource
+import socket
+import sqlite3
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from random import Random
+
+import httpx
+import pytest
+
+from tests.prompts import chat
+from tests.servers import Server, eventually
+
+MODEL = "gpt-4o"
+
+
+def report(server, id=None):
+    return server.http.post(
+        "/feedback/usage", json={"model": MODEL, "request": chat(50), "prompt_tokens": 90, "id": id}
+    )
+
+
+def samples(server):
+    return server.http.get(f"/calibrations/{MODEL}").json()["samples"]
+
+
+def test_kill_9_neither_loses_nor_doubles_a_report(any_database):
+    ids, random = itertools.count(), Random(0)
+    acknowledged, in_doubt = [], []
+
+    def report_until_killed(server):
+        for id in itertools.islice(ids, 10_000):
+            try:
+                report(server, id).raise_for_status()
+            except httpx.TransportError:
+                return id
+            acknowledged.append(id)
+        raise AssertionError("the server was never killed")
+
+    for round in range(21):
+        with Server(any_database) as server, ThreadPoolExecutor(4) as pool:
+            for id in in_doubt:
+                report(server, id).raise_for_status()
+            acknowledged += in_doubt
+            assert round == 0 or samples(server) == len(acknowledged)
+            if round == 20:
+                assert all(report(server, id).json()["duplicate"] for id in acknowledged)
+                return
+            so_far = len(acknowledged)
+            senders = [pool.submit(report_until_killed, server) for _ in range(4)]
+            eventually(lambda so_far=so_far: len(acknowledged) > so_far, 30)
+            time.sleep(random.uniform(0, 0.15))
+            server.process.kill()
+            in_doubt = [sender.result() for sender in senders]
+
+
+def assert_counts_but_cannot_write(server):
+    refused = report(server)
+    assert refused.status_code == 503
+    assert int(refused.headers["retry-after"]) > 0
+    assert server.post("/count", model=MODEL, request=chat(50))["estimate"] == 90
+    assert server.post("/count", model="gpt-4.1", text="never seen")["tokens"] == 2
+
+
+def assert_recovers(server):
+    eventually(lambda: report(server).status_code == 200)
+    assert samples(server) == 2
+
+
+def test_a_locked_database(database):
+    with Server(database) as server:
+        report(server)
+        with closing(sqlite3.connect(database, isolation_level=None)) as other_program:
+            other_program.execute("BEGIN EXCLUSIVE")
+            assert_counts_but_cannot_write(server)
+        assert_recovers(server)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_a_disk_that_takes_no_more(database):
+    with Server(database) as server:
+        report(server)
+        unlimited = resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE)
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (8192, unlimited[1]))
+        assert_counts_but_cannot_write(server)
+        resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, unlimited)
+        assert_recovers(server)
+
+
+def test_a_database_that_is_down(postgres):
+    database = postgres.new_database()
+    learned_earlier = {"model": "o3", "request": chat(50)}
+    with Server(database) as server:
+        server.post("/feedback/usage", **learned_earlier, prompt_tokens=77)
+    with Server(database) as server:
+        report(server)
+        postgres.stop()
+        try:
+            assert_counts_but_cannot_write(server)
+            assert "database cannot be read" in server.post("/count", **learned_earlier)["warnings"][-1]
+            eventually(lambda: server.http.get("/healthz").json() == {"status": "degraded"})
+            assert "tokensvc_database_up 0" in server.http.get("/metrics").text
+        finally:
+            postgres.start()
+        assert_recovers(server)
+        eventually(lambda: server.post("/count", **learned_earlier)["estimate"] == 77)
+        assert server.post("/count", **learned_earlier)["warnings"] == []
+        assert "secret-password" not in server.log
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_sigterm_finishes_the_report_in_flight(database, workers):
+    body = json.dumps({"model": MODEL, "text": "hi", "prompt_tokens": 9}).encode()
+    head = f"POST /feedback/usage HTTP/1.1\r\nHost: localhost\r\nExpect: 100-continue\r\nContent-Length: {len(body)}"
+    with (
+        Server(database, "--workers", workers) as server,
+        socket.create_connection(("127.0.0.1", server.port)) as client,
+    ):
+        client.sendall(f"{head}\r\n\r\n".encode())
+        assert b"100 Continue" in client.recv(1000)
+
+        server.process.terminate()
+        eventually(lambda: "Shutting down" in server.log)
+        client.sendall(body)
+
+        assert client.recv(1000).startswith(b"HTTP/1.1 200")
+        assert server.process.wait(30) == 0
+    with Server(database) as server:
+        assert samples(server) == 1
+
+
+@pytest.mark.parametrize("workers", ["1", "2"])
+def test_a_bad_database_stops_the_start_with_one_line(database, workers):
+    database.write_text("not a database at all")
+
+    with Server(database, "--workers", workers, wait=False) as server:
+        assert server.process.wait(60) == 1
+        assert server.log == f"Error: cannot open the database {database}: file is not a database\n"

@@ -1,0 +1,92 @@
+import base64
+import io
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+from random import Random
+
+import pytest
+from PIL import Image
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.servers import Server
+
+MIB = 2**20
+
+
+def peak_memory(server):
+    status = Path(f"/proc/{server.process.pid}/status").read_text()
+    return 1024 * int(status.partition("VmHWM:")[2].split()[0])
+
+
+def test_a_32_mb_request_with_images_is_counted(server):
+    png = io.BytesIO()
+    Image.frombytes("RGB", (1024, 1024), Random(0).randbytes(3 * MIB)).save(png, "PNG", compress_level=0)
+    url = "data:image/png;base64," + base64.b64encode(png.getvalue()).decode()
+    content = [{"type": "image_url", "image_url": {"url": url}}] * 9
+
+    reply = server.post("/count", model="gpt-4o", messages=[{"role": "user", "content": content}])
+
+    assert len(url) * 9 > 32 * MIB
+    assert reply["breakdown"]["media"] == 9 * 765
+
+
+def test_an_oversized_body_is_refused_before_it_is_sent(server):
+    with socket.create_connection(("127.0.0.1", server.port)) as client:
+        client.sendall(b"POST /count HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9000000000\r\n\r\n")
+
+        assert client.recv(1000).startswith(b"HTTP/1.1 413")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_each_limit_is_refused_clearly_under_a_cap_on_memory(database):
+    def nested(depth):
+        return b'{"model": "m", "messages": ' + b"[" * depth + b"]" * depth + b"}"
+
+    refusals = [
+        ("/count", (b" " * MIB for _ in range(300)), 413, "larger than 64 MiB"),
+        ("/count", b'{"messages": [' + b"[]," * (20 * MIB) + b"[]]}", 413, "brackets and commas"),
+        ("/count", nested(200), 400, "200 levels"),
+        ("/count", nested(500_000), 400, "200 levels"),
+        ("/count", json.dumps({"model": "m" * 257, "text": ""}), 400, "256 characters"),
+        ("/count/batch", json.dumps({"model": "m", "items": [""] * 50_001}), 400, "50000"),
+    ]
+    with Server(database) as server:
+        at_start = peak_memory(server)
+        for path, body, status, cause in refusals:
+            reply = server.http.post(path, content=body)
+            assert (reply.status_code, cause in reply.json()["detail"]) == (status, True), reply.text
+
+        assert peak_memory(server) - at_start < 256 * MIB
+
+
+def test_metric_labels_are_bounded(database):
+    with Server(database) as server:
+        for number in range(70):
+            server.post("/feedback/usage", model=f'gpt-4o-"{number}\\', text="hi", prompt_tokens=number % 2 * 10)
+            server.http.get(f"/models/name-{number}")
+        families = {
+            each.name: each.samples for each in text_string_to_metric_families(server.http.get("/metrics").text)
+        }
+
+    assert {each.labels["path"] for each in families["tokensvc_request_seconds"]} == {
+        "/healthz",
+        "/feedback/usage",
+        "/models/{model}",
+    }
+    assert len(families["tokensvc_route_samples"]) == 50
+    assert len(families["tokensvc_route_error_after"]) == 35
+    assert [families[f"tokensvc_{name}"][0].value for name in ("routes", "set_aside", "drifted_routes")] == [70, 35, 0]
+
+
+def test_schemathesis_finds_no_server_error(database, tmp_path):
+    with Server(database) as server:
+        command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
+        options = ["--checks", "not_a_server_error", "--phases", "fuzzing", "--seed", "1", "--max-examples", "25"]
+
+        run = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
+
+        assert run.returncode == 0, run.stdout + server.log
+        assert 'path="/feedback/usage",status="400"' in server.http.get("/metrics").text

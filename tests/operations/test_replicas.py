@@ -1,0 +1,79 @@
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import httpx
+import psycopg
+
+from tests.prompts import chat, words
+from tests.servers import Server, eventually
+
+MODEL = "gpt-4o"
+PROBES = [{"request": chat(3000)}, {"request": chat(500, 7, seed=3)}, {"text": words(1000)}]
+PROMISED_SECONDS = 2
+
+
+def counts(server, model=MODEL):
+    return server.post("/count/batch", model=model, items=PROBES)
+
+
+def report(server, seed, model=MODEL):
+    size = 500 + 170 * seed
+    return server.post("/feedback/usage", model=model, request=chat(size, seed=seed), prompt_tokens=size * 5 // 4 + 90)
+
+
+def test_replicas_start_together_and_agree_after_every_kind_of_write(any_database):
+    with ExitStack() as stack:
+        replicas = [stack.enter_context(Server(any_database, wait=False)) for _ in range(2)]
+        for replica in replicas:
+            replica.wait_until_up()
+        one, other = replicas
+
+        def reports_to_both():
+            with ThreadPoolExecutor(8) as pool:
+                list(pool.map(lambda seed: report(replicas[seed % 2], seed), range(60)))
+            assert one.http.get(f"/calibrations/{MODEL}").json()["samples"] == 60
+
+        writes = [
+            reports_to_both,
+            lambda: one.post("/feedback/error", model=MODEL, error="Prompt is too long"),
+            lambda: one.http.put(f"/models/{MODEL}", json={"max_input_tokens": 999, "tokenizer": "cl100k_base"}),
+            lambda: report(one, 3),
+            lambda: one.http.delete(f"/calibrations/{MODEL}"),
+        ]
+        other.post("/count", model="gpt-4", text="loads the other tokenizer")
+        for write in writes:
+            before = counts(other)
+            write()
+            eventually(lambda before=before: before != counts(other) == counts(one), PROMISED_SECONDS)
+
+
+def test_a_report_that_commits_after_a_later_one_is_not_missed(postgres):
+    database = postgres.new_database()
+    with Server(database) as one, Server(database) as other, ThreadPoolExecutor(1) as pool:
+        report(one, 0, "slow")
+        before = counts(other, "slow")
+        with psycopg.connect(database) as blocker:
+            blocker.execute("SELECT * FROM routes WHERE model = 'slow' FOR UPDATE")
+            held_up = pool.submit(report, one, 3, "slow")
+            eventually(lambda: blocker.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone())
+            counts(other, "quick")
+            report(one, 1, "quick")
+            eventually(lambda: counts(other, "quick") == counts(one, "quick"), PROMISED_SECONDS)
+
+        assert held_up.result()["accepted"]
+        eventually(lambda: before != counts(other, "slow") == counts(one, "slow"), PROMISED_SECONDS)
+
+
+def test_workers_agree_and_share_their_metrics(database):
+    with Server(database, "--workers", "2") as server, ThreadPoolExecutor(8) as pool:
+        eventually(lambda: server.log.count("startup complete") == 2, 60)
+
+        def on_fresh_connections():
+            body = {"model": MODEL, "request": chat(500)}
+            replies = pool.map(lambda _: httpx.post(f"{server.url}/count", json=body, verify=False), range(24))
+            return {reply.json()["estimate"] for reply in replies}
+
+        assert on_fresh_connections() == {507}
+        assert 'seconds_count{path="/count",status="200"} 24.0' in server.http.get("/metrics").text
+        report(server, 0)
+        eventually(lambda: on_fresh_connections() == {715}, PROMISED_SECONDS)

@@ -1,0 +1,138 @@
+import json
+import sqlite3
+from contextlib import contextmanager
+
+import pytest
+from alembic.autogenerate import compare_metadata
+from alembic.migration import MigrationContext
+from sqlalchemy import create_engine, text
+
+from tests.prompts import chat, teach, words
+from tokensvc import StorageError, TokenService
+from tokensvc.storage.tables import metadata
+
+MODEL = "gpt-4o"
+
+
+@contextmanager
+def connect(url):
+    engine = create_engine(url.replace("postgresql:", "postgresql+psycopg:"))
+    with engine.begin() as connection:
+        yield connection
+    engine.dispose()
+
+
+def answers(service):
+    subjects = [{"request": chat(400, 9, seed=100)}, {"request": chat(9000)}, {"text": words(999)}]
+    counts = service.count_batch(model=MODEL, items=subjects)
+    return counts, service.get_model(MODEL), service.get_calibration(MODEL), service.list_calibrations()
+
+
+def test_the_migrations_build_the_declared_schema(any_database):
+    TokenService(any_database).close()
+
+    with connect(any_database) as connection:
+        assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+
+
+@pytest.mark.parametrize("reports", [4, 130])
+def test_a_restart_changes_no_answer(any_database, clock, reports):
+    with TokenService(any_database, clock=clock) as service:
+        service.override_model(MODEL, tokenizer="cl100k_base", context_window=50_000)
+        teach(service, lambda raw: raw * 1.2 + 300 + raw % 7, sizes=range(400, 400 + 13 * reports, 13))
+        service.report_error(model=MODEL, request=chat(9000), error="Prompt is too long", id="e")
+        before = answers(service)
+
+    with TokenService(any_database, clock=clock) as service:
+        assert answers(service) == before
+        assert service.report_error(model=MODEL, request=chat(9000), error="Prompt is too long", id="e").duplicate
+
+
+def test_new_priors_refit_a_route_from_its_observations(any_database, clock, tmp_path):
+    with TokenService(any_database, clock=clock) as service:
+        teach(service, lambda raw: raw * 1.2 + 3000, sizes=range(400, 9000, 100))
+        service.report_error(model=MODEL, error="prompt is too long: 91000 tokens > 90000 maximum")
+        before = service.count(model=MODEL, request=chat(20_000))
+    other_priors = tmp_path / "priors.json"
+    other_priors.write_text(json.dumps({}))
+
+    with TokenService(any_database, clock=clock, priors=other_priors) as service:
+        after = service.count(model=MODEL, request=chat(20_000))
+        assert service.get_calibration(MODEL).samples == 86
+
+    assert after.estimate == pytest.approx(before.estimate, rel=0.005)
+    assert after.max_input_tokens == 90_000
+    assert after.revision > before.revision
+
+
+def test_pruning_keeps_what_was_learned(any_database, clock):
+    with TokenService(any_database, clock=clock) as service:
+        teach(service, lambda raw: raw * 1.2, sizes=[20_000, 5000, 9000, 400])
+        service.report_usage(model=MODEL, text="old", prompt_tokens=10, id="old")
+        for number in range(1100):
+            service.report_usage(model=MODEL, raw=200 + number % 50, prompt_tokens=round((200 + number % 50) * 1.2))
+        clock.advance(days=91)
+        service.prune()
+
+    with connect(any_database) as connection:
+        assert 1000 <= connection.scalar(text("SELECT count(*) FROM observations")) < 1050
+        assert connection.scalar(text("SELECT count(*) FROM receipts")) == 0
+    with TokenService(any_database, clock=clock) as service:
+        assert service.get_calibration(MODEL).samples == 1105
+        assert service.count(model=MODEL, request=chat(30_000)).factor == pytest.approx(1.2, abs=0.01)
+
+
+def test_no_prompt_text_is_stored(service, database):
+    secret = "zanzibar"
+    call = {"id": secret, "type": "function", "function": {"name": secret, "arguments": f'"{secret}"'}}
+    request = {
+        "messages": [{"role": "user", "name": secret, "content": secret}, {"role": "assistant", "tool_calls": [call]}],
+        "tools": [{"type": "function", "function": {"name": secret, "description": secret}}],
+    }
+
+    service.report_usage(
+        model=MODEL, request=request, usage={"usage": {"prompt_tokens": 70}, "output": secret}, id=secret
+    )
+    service.report_error(model=MODEL, request=request, error=f"Prompt is too long: {secret}")
+
+    stored = b"".join(file.read_bytes() for file in database.parent.iterdir())
+    assert MODEL.encode() in stored
+    assert secret.encode() not in stored
+
+
+def test_a_newer_releases_database_is_refused_and_left_alone(any_database):
+    TokenService(any_database).close()
+    with connect(any_database) as connection:
+        connection.execute(text("UPDATE alembic_version SET version_num = '9999'"))
+
+    with pytest.raises(StorageError, match="newer release") as refusal:
+        TokenService(any_database)
+
+    assert "secret-password" not in str(refusal.value)
+    with connect(any_database) as connection:
+        assert connection.scalar(text("SELECT version_num FROM alembic_version")) == "9999"
+
+
+def another_programs_database(path):
+    connection = sqlite3.connect(path)
+    connection.execute("CREATE TABLE invoices (amount)")
+    connection.close()
+
+
+@pytest.mark.parametrize(
+    ("write", "cause"),
+    [
+        (lambda path: path.write_text("shopping list\n" * 100), "not a database"),
+        (lambda path: path.write_text("x"), "not a database"),
+        (another_programs_database, "another program"),
+    ],
+)
+def test_a_file_that_is_not_ours_is_refused_and_left_alone(database, write, cause):
+    write(database)
+    before = database.read_bytes()
+
+    with pytest.raises(StorageError, match=cause):
+        TokenService(database)
+
+    assert database.read_bytes() == before
+    assert list(database.parent.iterdir()) == [database]
