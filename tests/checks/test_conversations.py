@@ -33,7 +33,9 @@ def test_rollback_undoes_only_what_came_after(service):
         assert deleted_range(service) == left
 
 
-def test_a_conversation_expires_after_30_idle_days(service, clock):
+def test_a_conversation_expires_after_30_idle_days(request, any_database, clock):
+    service = TokenService(any_database, clock=clock)
+    request.addfinalizer(service.close)
     for conversation in ("used", "idle", "pruned"):
         service.plan_context(conversation, messages=chat(21), **CUT)
     clock.advance(days=29)
@@ -46,8 +48,8 @@ def test_a_conversation_expires_after_30_idle_days(service, clock):
     assert deleted_range(service, "used")
 
 
-def test_two_services_on_one_database_cut_once_and_lose_nothing(database):
-    with TokenService(database) as one, TokenService(database) as other, ThreadPoolExecutor(8) as pool:
+def test_two_services_on_one_database_cut_once_and_lose_nothing(any_database):
+    with TokenService(any_database) as one, TokenService(any_database) as other, ThreadPoolExecutor(8) as pool:
         services = [one, other] * 8
         plans = list(pool.map(lambda service: service.plan_context("c", messages=chat(41), **CUT), services))
         assert [plan.action for plan in plans].count("truncate") == 1
