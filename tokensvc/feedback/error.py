@@ -38,7 +38,11 @@ _CONTEXT = r"(?:context ?(?:length|window|size|limit)|model len|n ctx|sequence l
 _PROMPT = r"\b(?:prompts?|inputs?|messages?|conversation|history|context)\b"
 
 _ALLOWANCE = _any_of(
-    r"\bper[ -]?(?:min|minute|second|hour|day)\b", r"\b[io]?[tr]p[mdh]\b", r"tokens ?/ ?min", r"perminute"
+    r"\bper[ -]?(?:min|minute|second|hour|day)\b",
+    r"\b[io]?[tr]p[mdh]\b",
+    r"tokens ?/ ?min",
+    r"perminute",
+    r"\b(?:daily|hourly) (?:\w+ )?(?:limit|quota)",
 )
 _BILLING = _any_of(
     r"\bcredits?\b",
@@ -59,6 +63,7 @@ _CONTEXT_OVERFLOW = _any_of(
     rf"{_CONTEXT}{_NEAR}(?:exceed|overflow|too (?:long|large)|is full|reached|not enough)",
     r"max(?:imum)? (?:context|prompt) (?:length|window|size) (?:is|of)",
     r"context (?:the )?overflow|out of (?:room in the model )?context|exceed context",
+    rf"(?:must be less than|>=){_NEAR}{_CONTEXT}|too (?:large|long) for (?:the|this) model",
     r"maxout must be at least 1, got -\d",
 )
 _PROMPT_OVERFLOW = _any_of(
@@ -69,6 +74,7 @@ _PROMPT_OVERFLOW = _any_of(
     r"too many (?:\w+ ){0,2}tokens",
     rf"(?:reduce|shorten) (?:the |your )?(?:length of (?:the |your )?)?{_PROMPT}",
     r"range of (?:input|prompt) length",
+    r"(?:input|prompt) (?:tokens|length) must be|(?:at most|up to) \d+ (?:input|prompt) tokens",
 )
 _OUTPUT = re.compile(r"maxout|(?:output|completion) tokens?\b")
 _OUTPUT_TOO_HIGH = _any_of(
@@ -84,11 +90,13 @@ _PAYLOAD = _any_of(
     r"(?:entity|payload|body|request|content|file|image|string) (?:size )?(?:is |was )?too (?:large|big|long)",
     rf"{_TOO_MUCH}{_NEAR}(?:\bbytes|\bcharacters|(?:request|body|payload|file) size)",
     rf"(?:request|body|payload|file|image) size{_NEAR}{_TOO_MUCH}",
-    r"request exceeds the max\w* size|maxlength|payloadtoolarge|larger than max \(|\bbody\b.{0,80}have length less",
+    r"request exceeds the max\w* size|maxlength|payloadtoolarge|body is larger",
+    r"larger than max \(|\bbody\b.{0,80}have length less",
 )
 _NOT_TOKENS = _any_of(
     r"pixels|dimensions|too (?:many|much) (?:images|media|tools|files|documents|messages)|array too long|memory",
-    r"(?:number of|maximum of \d+) (?:\w+ )?(?:images|tools|pages|files|documents)|deadline exceeded",
+    r"(?:number of|maximum of \d+) (?:\w+ )?(?:images|tools|pages|files|documents)",
+    r"deadline exceeded|timed out",
 )
 # No model's context is this small, so a smaller "limit" counts something else.
 _SMALLEST_LIMIT = 64
@@ -109,16 +117,16 @@ def read_error(error: object, status: int | None = None) -> ErrorReading:
 def _figures(statement: str) -> dict[Role, int]:
     """The first number in each role, with the parts of the input added up."""
     found: dict[Role, int] = {}
-    parts = 0
+    parts, is_summed = 0, False
     for role, value in quantities(statement):
         if value > MAX_COUNT or (role is Role.LIMIT and value < _SMALLEST_LIMIT):
             continue
         if role is Role.INPUT_PART:
-            parts += value
-        elif parts and found.get(role) == value:
-            break  # The message is being quoted a second time.
+            parts += 0 if is_summed else value
         else:
             found.setdefault(role, value)
+            # Parts stand side by side. Later ones belong to a second quotation of the message.
+            is_summed = parts > 0 and (is_summed or role is not Role.OUTPUT)
     if parts:
         found[Role.INPUT] = parts
     return found

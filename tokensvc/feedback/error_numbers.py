@@ -129,7 +129,10 @@ _CUE_ROLES = {
 _CUE_REACH = 70
 _SENTENCE_END = re.compile(r"[.!;] ")
 _RANGE_START = re.compile(r"[\[(] ?[01] ?, ?|\b(?:between|from) [01] (?:and|to) ")
-_SUM = re.compile(r"(?<![\w.])(\d{1,10})(?: tokens)? ?\+ ?(\d{1,10})(?: tokens)?(?: ?= ?\d+)? ?>=? ?(\d{1,10})\b")
+_SUM = re.compile(
+    r"(?<![\w.])(\d{1,10})(?: input| prompt)?(?: tokens)? ?\+ ?(\d{1,10})\b"
+    rf"(?!(?: in the| of)? {_INPUT_NOUN})(?: {_OUTPUT_NOUN})?(?: tokens)?"
+)
 _COMPARISON = re.compile(r"\)?(?: tokens?\)?)? ?>=? ?\(?\d")
 _FRACTION = re.compile(r"(?<=\d{3}) ?/ ?(?=\d{3})")
 _DIFFERENCE = re.compile(r"\(\d+ > \d+ - \d+\)")
@@ -138,9 +141,7 @@ _JOINT_SUBJECT = re.compile(rf"\b{_INPUT_NOUN}(?: tokens?| length)? (?:and|plus|
 
 def quantities(text: str) -> Iterator[Quantity]:
     """The numbers of a normalized statement that have a meaning here, in order."""
-    if equation := _SUM.search(text):
-        yield from map(Quantity, (Role.INPUT, Role.OUTPUT, Role.LIMIT), map(int, equation.groups()))
-        return
+    text = _SUM.sub(r"got \1 in the input, \2 in the output", text)
     text = _RANGE_START.sub(" up to ", _DIFFERENCE.sub("", _FRACTION.sub(" > ", text)))
     # In "input plus output must be under L, got N", N is the two together.
     is_joint = _JOINT_SUBJECT.search(text) is not None
@@ -170,6 +171,8 @@ def _role(before: str, after: str, is_joint: bool) -> Role | None:
     role = followed or preceded
     if _COMPARISON.match(after) and role in (None, Role.LIMIT):
         role = Role.TOTAL if is_joint else Role.INPUT
+    if role is Role.LIMIT and after.startswith((") must be", ") exceeds")):
+        role = Role.TOTAL
     if role is None and after.startswith(" tokens"):
         role = Role.INPUT
     if role is Role.INPUT and cue == "actual" and not followed and is_joint:
