@@ -3,12 +3,11 @@
     python -m scripts.fit_priors RECORDINGS [--out FILE]
 
 Each record needs `model`, `provider`, `format`, `request`, `prompt_tokens` and `source`; those whose `countable` is
-false are left out. Run it with no optional tokenizer installed, as most users will be.
+false are left out. Install the real tokenizers first, or a stand-in's errors are mistaken for markup.
 """
 
 import argparse
 import hashlib
-import json
 import tempfile
 from collections import Counter, defaultdict
 from functools import cache, lru_cache
@@ -18,21 +17,32 @@ from typing import Any
 import msgspec
 import numpy as np
 from msgspec import Struct
+from numpy.typing import NDArray
 from scipy import sparse
 from scipy.optimize import linprog
 
 from scripts.recordings import read_recordings
 from tokensvc.catalog import Catalog, Profile
+from tokensvc.catalog.families import UNKNOWN_FAMILY
 from tokensvc.catalog.fitted import PRIORS_FILE, Adjustment, scopes
 from tokensvc.counting import measure
 from tokensvc.counting.features import KINDS
 from tokensvc.prompt import parse_request
 
 FITTED = ("tool_schemas", *(name for name, kind in KINDS.items() if kind == "framing" and name != "markup"))
+# Of explanations that fit equally well, prefer the one that changes the least: a cost of some requests to a cost of
+# all, and either to one that grows with the request.
+RELUCTANCE = {
+    "requests": 1.05,
+    **dict.fromkeys(("tool_count", "messages", "replies", "continuations", "parallel_calls"), 1.3),
+    "tool_schemas": 3.0,
+}
 # An adjustment must explain more than this many requests' worth of error, so that no single record makes a rule.
 # Scopes of one format or gateway need more, and so get only what their family as a whole does not share.
 FAMILY_EVIDENCE = 1.2
 NARROW_EVIDENCE = 1.6
+SLOPE_STEP = 0.02
+USUAL_TOOLS_ERROR = 0.08  # what the tools error is drawn towards where small tools say little about it
 ERROR_FOLDS = 4
 LEAST_ERROR_ROWS = 12
 OUTLIER_SHARE = 0.02
@@ -49,6 +59,7 @@ class Row(Struct, frozen=True):
     explained_variance: float  # from a stand-in tokenizer and from doubt
 
 
+Array = NDArray[np.float64]
 Weights = dict[tuple[str, str], float]  # by scope and feature
 
 _rows: dict[bytes, Row] = {}
@@ -61,6 +72,7 @@ def fit_priors(records: list[dict[str, Any]], out: Path) -> None:
         if record.get("countable", True) and record["prompt_tokens"] > 0:
             row = _row(record)
             groups[row.scopes[0]][row] = None
+    groups.pop(UNKNOWN_FAMILY, None)  # unknown models have nothing in common
     priors: dict[str, Adjustment] = {}
     for rows in groups.values():
         priors |= _fit_group(tuple(rows))
@@ -77,7 +89,7 @@ def _published(model: str, gateway: str) -> Profile:
 
 def _row(record: dict[str, Any]) -> Row:
     fields = [record[name] for name in ("source", "model", "provider", "format", "prompt_tokens", "request")]
-    key = hashlib.sha256(json.dumps(fields).encode()).digest()
+    key = hashlib.sha256(msgspec.json.encode(fields)).digest()
     if key not in _rows:
         _rows[key] = _measure_row(record)
     return _rows[key]
@@ -91,7 +103,6 @@ def _measure_row(record: dict[str, Any]) -> Row:
         for name, count in block.counts.items():
             counts[name] += count
     estimate = sum(prior.weights.get(name, 0) * count for name, count in counts.items())
-    counts["tool_schemas"] *= prior.weights["tool_schemas"]
     return Row(
         source=record["source"],
         scopes=tuple(scopes(profile.rules, record["format"], record["provider"].lower())),
@@ -135,22 +146,41 @@ def _fit_weights(rows: tuple[Row, ...]) -> Weights:
     values, row_indices, column_indices = zip(*entries, strict=True)
     design = sparse.csr_array((values, (row_indices, column_indices)))
     penalty = np.array([_penalty(*key, list(column.values())) for key, column in columns.items()])
+    residuals, row_weights = np.array([(key[2], weight) for key, weight in merged.items()]).T
     # The dual of the regression is the smaller problem, and its multipliers are the coefficients.
     solution = linprog(
-        c=[-residual for _, _, residual in merged],
+        c=-residuals,
         A_ub=sparse.vstack([design.T, -design.T]),
         b_ub=np.r_[penalty, penalty],
-        bounds=[(-weight, weight) for weight in merged.values()],
+        bounds=np.c_[-row_weights, row_weights],
     )
     up, down = np.split(-solution.ineqlin.marginals, 2)
-    changes = {key: round(float(change), 3) for key, change in zip(columns, up - down, strict=True)}
-    return {key: change for key, change in changes.items() if change}
+    steps = np.array([SLOPE_STEP if feature == "tool_schemas" else 1.0 for _, feature in columns])
+    changes = np.round((up - down) / steps) * steps
+    active = np.flatnonzero(np.abs(up - down) > steps / 10)
+    changes[active] = _polish(
+        changes[active], steps[active], design[:, active].toarray(), residuals, row_weights, penalty[active]
+    )
+    return {key: round(float(change), 3) for key, change in zip(columns, changes, strict=True) if change}
+
+
+def _polish(changes: Array, steps: Array, design: Array, residuals: Array, weights: Array, penalty: Array) -> Array:
+    """Markup costs whole tokens. Rounding each weight alone can miss their best sum, so try its neighbours."""
+    left = residuals - design @ changes
+    for index in [*range(len(changes))] * 3:
+        moves = np.array([0, -1, 1]) * steps[index]
+        losses = np.abs(left - moves[:, None] * design[:, index]) @ weights + penalty[index] * np.abs(
+            changes[index] + moves
+        )
+        move = moves[losses.argmin()]
+        changes[index] += move
+        left -= move * design[:, index]
+    return changes
 
 
 def _penalty(scope: str, feature: str, counts: list[float]) -> float:
     evidence = NARROW_EVIDENCE if "/" in scope or "@" in scope else FAMILY_EVIDENCE
-    # Of explanations that fit equally well, prefer one cost for each request.
-    return evidence * float(np.mean(counts)) * (1.0 if feature == "requests" else 1.05)
+    return evidence * float(np.mean(counts)) * RELUCTANCE.get(feature, 1.0)
 
 
 def _fit_errors(rows: tuple[Row, ...]) -> dict[str, tuple[float | None, float]]:
@@ -179,6 +209,7 @@ def _likeliest_errors(samples: list[tuple[float, float, float]]) -> tuple[float 
     variance = explained + (tools_errors[:, None, None] * tools) ** 2 + framing_errors[None, :, None] ** 2
     surprise = np.sort(residual**2 / variance + np.log(variance))
     kept = surprise[..., : len(samples) - int(OUTLIER_SHARE * len(samples))].sum(axis=-1)
+    kept += 4 * np.log(tools_errors[:, None] / USUAL_TOOLS_ERROR) ** 2
     tools_index, framing_index = np.unravel_index(kept.argmin(), kept.shape)
     tools_error = round(float(tools_errors[tools_index]), 3) if np.count_nonzero(tools) >= LEAST_ERROR_ROWS else None
     return tools_error, round(float(framing_errors[framing_index]), 1)

@@ -1,9 +1,9 @@
 """Fit each stand-in tokenizer's slopes against the real tokenizer.
 
     scripts/build_corpus.sh CORPUS
-    python -m scripts.fit_stand_ins CORPUS RECORDINGS
+    python -m scripts.fit_stand_ins CORPUS
 
-Every tokenizer in `tokensvc tokenizers list` must be installed. RECORDINGS supplies only tool schemas.
+Every tokenizer in `tokensvc tokenizers list` must be installed.
 """
 
 import argparse
@@ -16,16 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import lsq_linear
 
-from scripts.recordings import read_recordings
 from tokensvc.catalog import engines
-from tokensvc.catalog.families import UNKNOWN_FAMILY, families
+from tokensvc.catalog.families import UNKNOWN_FAMILY
 from tokensvc.catalog.fitted import STAND_INS_FILE, StandIn
 from tokensvc.catalog.vocabularies import known_vocabularies, locate_override
 from tokensvc.counting.features import STAND_IN_TRAITS, TEXT_TRAITS
-from tokensvc.counting.schemas import decode
-from tokensvc.counting.templates import BREAK, CONTROL, TEMPLATES
 from tokensvc.counting.traits import add_traits
-from tokensvc.prompt import Tool, parse_request
 
 Array = NDArray[np.float64]
 
@@ -70,17 +66,7 @@ def fit_slopes(features: Array, truth: Array, weights: Array) -> tuple[Array, Ar
     return slopes, relative @ slopes - 1
 
 
-def tools_slope(tokenizer: str, stand_in: str, tools: set[Tool]) -> float:
-    """The ratio on tools, as the newest family with that tokenizer writes them."""
-    family = [family for family in families().values() if family.tokenizer == tokenizer][-1]
-    template = TEMPLATES[family.template]
-    rendered = [template.tool(tool, decode(tool.schema or "{}")) for tool in tools]
-    pieces = [piece for text in rendered for piece in text.replace(CONTROL, BREAK).split(BREAK)]
-    controls = sum(text.count(CONTROL) for text in rendered)
-    return float((controls + count_all(tokenizer, pieces).sum()) / (controls + count_all(stand_in, pieces).sum()))
-
-
-def fit_stand_ins(corpus: Path, tools: set[Tool]) -> dict[str, StandIn]:
+def fit_stand_ins(corpus: Path) -> dict[str, StandIn]:
     kinds, texts = map(list, zip(*read_samples(corpus), strict=True))
     sizes = Counter(kinds)
     weights = np.array([sizes[kind] ** -0.5 for kind in kinds])
@@ -103,7 +89,6 @@ def fit_stand_ins(corpus: Path, tools: set[Tool]) -> dict[str, StandIn]:
                 for key, slope in zip(("text", *TRAITS), slopes, strict=True)
                 if slope > 5e-5
             },
-            tools_slope=1.0 if name == UNKNOWN_FAMILY else round(tools_slope(name, base, tools), 4),
             error=round(spreads[base] + (spread if name == UNKNOWN_FAMILY else 0), 4),
         )
         by_kind = (f"{kind} {np.abs(errors[np.array(kinds) == kind]).mean():.1%}" for kind in sizes)
@@ -114,11 +99,9 @@ def fit_stand_ins(corpus: Path, tools: set[Tool]) -> dict[str, StandIn]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", type=Path)
-    parser.add_argument("recordings", type=Path)
     parser.add_argument("--out", type=Path, default=STAND_INS_FILE)
     arguments = parser.parse_args()
-    prompts = (parse_request(record["request"], record["format"]) for record in read_recordings(arguments.recordings))
-    fitted = fit_stand_ins(arguments.corpus, {tool for prompt in prompts for tool in prompt.tools if not tool.builtin})
+    fitted = fit_stand_ins(arguments.corpus)
     arguments.out.write_bytes(msgspec.json.format(msgspec.json.encode(fitted)) + b"\n")
 
 

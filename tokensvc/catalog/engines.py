@@ -8,7 +8,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
-from functools import lru_cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,8 @@ from tokensvc.errors import InvalidInputError
 MAX_TOKENIZER_BYTES = 256 * 2**20
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_MOST_LOADED = 24
+_loaded: dict[Vocabulary, "Engine"] = {}
 _loading = threading.Lock()
 
 
@@ -142,11 +144,17 @@ class _TokenizerJson(Engine):
 
 
 def load(vocabulary: Vocabulary) -> Engine:
-    with _loading:
-        return _load(vocabulary)
+    """The vocabulary's engine. One that is loaded already never waits for another's loading."""
+    engine = _loaded.get(vocabulary)
+    if engine is None:
+        with _loading:
+            engine = _loaded.get(vocabulary) or _load(vocabulary)
+            _loaded[vocabulary] = engine
+            if len(_loaded) > _MOST_LOADED:
+                del _loaded[next(iter(_loaded))]
+    return engine
 
 
-@lru_cache(maxsize=16)
 def _load(vocabulary: Vocabulary) -> Engine:
     path = Path(vocabulary.file)
     match vocabulary.engine:

@@ -64,6 +64,7 @@ class Family(Struct, frozen=True, forbid_unknown_fields=True):
     exact_formats: tuple[str, ...]  # formats in which plain messages are known to the token
     shows_schema: bool = True  # a response schema is written into the prompt, not only enforced while decoding
     shows_forbidden_tools: bool = True  # tools stay in the prompt when the request forbids calling them
+    think_tags: bool = False  # a reply may open with its reasoning, between <think> tags
     thinks: bool = False  # reasoning is on unless the request turns it off
     match: str = ""  # searched in the canonical id
     gateway: str = ""  # searched in the gateway's label and the id as written

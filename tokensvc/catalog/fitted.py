@@ -27,7 +27,6 @@ class StandIn(Struct, frozen=True):
 
     tokenizer: str
     slopes: dict[str, float]
-    tools_slope: float
     error: float
 
 

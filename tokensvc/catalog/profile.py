@@ -12,7 +12,14 @@ from tokensvc.catalog.fitted import PRIORS_FILE, StandIn, read_priors, scopes, s
 from tokensvc.catalog.limits import find_limits
 from tokensvc.catalog.names import canonical
 from tokensvc.catalog.prior import Prior
-from tokensvc.catalog.vocabularies import Vocabulary, how_to_get, known_vocabularies, locate, locate_override
+from tokensvc.catalog.vocabularies import (
+    Vocabulary,
+    how_to_get,
+    known_vocabularies,
+    locate,
+    locate_fetched,
+    locate_override,
+)
 from tokensvc.errors import InvalidInputError
 from tokensvc.prompt import Format
 
@@ -34,6 +41,7 @@ class Profile(Struct, frozen=True):
     limits_source: str | None
     rules: Family
     vocabulary: Vocabulary
+    stand_in: StandIn | None
     priors: Mapping[Format | None, Prior]
 
     def prior(self, format: Format | None) -> Prior:
@@ -52,7 +60,7 @@ class Catalog:
         name, gateway = canonical(model), gateway.strip().lower()
         family = find_family(name, f"{gateway} {model.lower()}")
         limits = find_limits(name, gateway)
-        vocabulary, stand_in, warnings = _choose_tokenizer(family, tokenizer)
+        vocabulary, stand_in, warnings = _choose_tokenizer(name, family, tokenizer)
         if family.name == UNKNOWN_FAMILY:
             warnings = ("Unknown model: counts follow generic rules until its usage is reported.", *warnings)
         text = Prior(
@@ -63,7 +71,7 @@ class Catalog:
         )
         priors: dict[Format | None, Prior] = {None: text}
         for format in get_args(Format):
-            priors[format] = self._request_prior(text, family, stand_in, scopes(family, format, gateway))
+            priors[format] = self._request_prior(text, family, scopes(family, format, gateway))
         return Profile(
             family=family.name,
             tokenizer=vocabulary.name,
@@ -75,10 +83,11 @@ class Catalog:
             limits_source=limits.source,
             rules=family,
             vocabulary=vocabulary,
+            stand_in=stand_in,
             priors=priors,
         )
 
-    def _request_prior(self, text: Prior, family: Family, stand_in: StandIn | None, keys: list[str]) -> Prior:
+    def _request_prior(self, text: Prior, family: Family, keys: list[str]) -> Prior:
         weights = {**text.weights, "tool_schemas": 1.0, "markup": 1.0, **family.framing}
         tools_error, framing_error = _UNSEEN_TOOLS_ERROR, _UNSEEN_FRAMING_ERROR
         for adjustment in filter(None, map(self._adjustments.get, keys)):
@@ -88,17 +97,17 @@ class Catalog:
                 tools_error = adjustment.tools_error
             if adjustment.framing_error is not None:
                 framing_error = adjustment.framing_error
-        if stand_in:
-            weights["tool_schemas"] *= stand_in.tools_slope
         return Prior(weights, text.text_error, max(tools_error, text.text_error), framing_error)
 
 
-def _choose_tokenizer(family: Family, override: str | None) -> tuple[Vocabulary, StandIn | None, tuple[str, ...]]:
+def _choose_tokenizer(
+    name: str, family: Family, override: str | None
+) -> tuple[Vocabulary, StandIn | None, tuple[str, ...]]:
     if override is not None:
         chosen = locate_override(override)
         engines.load(chosen)
         return chosen, None, ()
-    if own := locate(family.tokenizer):
+    if own := locate_fetched(name) or locate(family.tokenizer):
         return own, None, ()
     stand_in = stand_ins().get(family.tokenizer)
     if stand_in is None or (substitute := locate(stand_in.tokenizer)) is None:
@@ -106,5 +115,5 @@ def _choose_tokenizer(family: Family, override: str | None) -> tuple[Vocabulary,
     if family.tokenizer in known_vocabularies():
         advice = f"{family.tokenizer}. For exact text counts, {how_to_get(family.tokenizer)}."
     else:
-        advice = "this model's tokenizer. If you have its tokenizer.json, set it as the model's tokenizer."
+        advice = "this model's tokenizer. If its weights are open, run `tokensvc tokenizers fetch OWNER/REPOSITORY`."
     return substitute, stand_in, (f"{substitute.name} stands in for {advice}",)

@@ -42,9 +42,13 @@ def fetched_folder() -> Path:
     return Path(chosen).expanduser() if chosen else user_data_path("tokensvc", appauthor=False) / "tokenizers"
 
 
+def locate_fetched(name: str) -> Vocabulary | None:
+    return _from_file(name, fetched_folder() / name) if VALID_NAME.fullmatch(name) else None
+
+
 def locate(name: str) -> Vocabulary | None:
     """The installed tokenizer of that name. A fetched file wins over a package's."""
-    if VALID_NAME.fullmatch(name) and (fetched := _from_file(name, fetched_folder() / name)):
+    if fetched := locate_fetched(name):
         return fetched
     known = known_vocabularies().get(name)
     if known is None or not known.package:

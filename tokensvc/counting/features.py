@@ -21,7 +21,8 @@ KINDS: dict[str, Kind] = {
     "replies": "framing",  # messages of the assistant
     "continuations": "framing",  # messages that have the role of the one before
     "calls": "framing",
-    "call_groups": "framing",  # messages that hold calls
+    "parallel_groups": "framing",  # messages that hold several calls
+    "parallel_calls": "framing",  # the calls in those
     "results": "framing",
     "images": "framing",
     "pages": "framing",

@@ -11,14 +11,15 @@ from tokensvc.counting.features import KINDS
 from tokensvc.counting.measure import Block, Counts, FragmentMeasure, Measure
 from tokensvc.counting.tally import Tally
 from tokensvc.counting.templates import TEMPLATES
-from tokensvc.prompt import Message, Prompt, Reasoning, Result, Tool
+from tokensvc.prompt import Message, Part, Prompt, Reasoning, Result, Tool
 
 _Counted = tuple[Counts, tuple[str, ...]]  # with the warnings that counting gave
 
 _HELD_INPUT_DOUBT = 10_000
+_SHORTEST_CACHED_TEXT = 1_000  # editors send floods of short texts, which would push conversations out of the cache
 _INEXACT = frozenset(("tool_schemas", "calls", "results", "media", "opaque", "doubt"))
 
-# An entry is a few hundred bytes and holds no text, so a full cache takes about 40 MB.
+# An entry is under a kilobyte and holds no text, so a full cache takes at most about 60 MB.
 _cache: RecentCache[_Counted] = RecentCache(generation_size=30_000)
 _encode = msgspec.msgpack.Encoder().encode
 
@@ -44,12 +45,12 @@ def measure(prompt: Prompt, profile: Profile) -> Measure:
 
 def measure_text(text: str, profile: Profile) -> FragmentMeasure:
     digest = _digest(text)
-    key = (digest, _scope(profile), "text")
-    counted = _cache.get(key)
+    key = (digest, _scope(profile), "text") if len(text) >= _SHORTEST_CACHED_TEXT else None
+    counted = _cache.get(key) if key else None
     if counted is None:
         tally = Tally(profile)
         tally.text(text)
-        counted = _remember(key, tally)
+        counted = _remember(key, tally) if key else (tally.counts, ())
     return _fragment(digest, counted, profile)
 
 
@@ -130,6 +131,7 @@ def _tool_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tupl
 
 def _message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tuple[str, ...]]]:
     scope = f"{_scope(profile)} {_digest(prompt.media_detail).hex()}"
+    think_tags = profile.rules.think_tags
 
     def count(digest: bytes, messages: tuple[Message, ...], continues: bool, keeps_reasoning: bool) -> _Counted:
         key = (digest, scope, continues, keeps_reasoning)
@@ -143,7 +145,8 @@ def _message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, t
             if message.name:
                 tally.markup(message.name)
                 tally.add("markup", 1)
-            tally.parts(message.parts, keeps_reasoning)
+            strips = think_tags and message.role == "assistant" and not keeps_reasoning
+            tally.parts(_without_think_tags(message.parts) if strips else message.parts, keeps_reasoning)
         return _remember(key, tally)
 
     if prompt.system:
@@ -154,10 +157,16 @@ def _message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, t
     role = ""
     for position, message in enumerate(prompt.messages):
         digest = _digest((message.role, message.name, message.parts))
-        keeps_reasoning = position >= reasoning_from and Reasoning in map(type, message.parts)
+        keeps_reasoning = position >= reasoning_from and (
+            message.role == "assistant" if think_tags else Reasoning in map(type, message.parts)
+        )
         counts, warnings = count(digest, (message,), message.role == role, keeps_reasoning)
         role = message.role
         yield Block("messages", role, digest, counts), warnings
+
+
+def _without_think_tags(parts: tuple[Part, ...]) -> tuple[Part, ...]:
+    return tuple(part.rpartition("</think>")[2] if isinstance(part, str) else part for part in parts)
 
 
 def _first_kept_reasoning(prompt: Prompt, profile: Profile) -> int:

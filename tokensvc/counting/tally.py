@@ -20,8 +20,9 @@ _BUILTIN_TOOL_TOKENS = 300
 _REMOTE_RECORDING_TOKENS = 2_000
 _RECORDING_BYTES_PER_TOKEN = {"audio": 500, "video": 600}
 # Whatever a provider's own tool reads is charged as input too.
-_BUILTIN_TOOL_DOUBT = 4_000
+_BUILTIN_TOOL_DOUBT = 8_000
 _REMOTE_DOCUMENT_DOUBT = 5_000
+_PAGE_DOUBT = 200  # whether and at what size a page is also sent as a picture
 
 _RUN_BY_CLIENT = ("bash", "text_editor", "computer", "memory", "apply_patch", "local_shell")
 _BINARY = re.compile(r"[A-Za-z0-9+/=_-]{200,}")
@@ -34,7 +35,7 @@ class Tally:
         self._rules = profile.rules
         self._template = TEMPLATES[template or profile.rules.template]
         self._engine = engines.load(profile.vocabulary)
-        self._stands_in = profile.tokenizer_source == "stand-in"
+        self._stand_in = profile.stand_in
         self._media_detail = media_detail
 
     def add(self, feature: str, amount: float) -> None:
@@ -48,7 +49,7 @@ class Tally:
 
     def text(self, text: str) -> None:
         self.add("text", self._tokens(text))
-        add_traits(self.counts, text, self._stands_in)
+        add_traits(self.counts, text, detailed=self._stand_in is not None)
 
     def markup(self, rendered: str) -> None:
         self.add("markup", self._rendered_tokens(rendered))
@@ -76,8 +77,10 @@ class Tally:
                     self._unknown(part)
         if calls:
             self.add("calls", len(calls))
-            self.add("call_groups", 1)
             self._rendered_text(self._template.calls(calls))
+        if len(calls) > 1:
+            self.add("parallel_groups", 1)
+            self.add("parallel_calls", len(calls))
 
     def tool(self, tool: Tool) -> None:
         if tool.builtin:
@@ -116,12 +119,10 @@ class Tally:
 
     def _result(self, result: Result) -> None:
         self.add("results", 1)
-        self.markup(self._template.result_label(result.name))
-        for part in result.parts:
-            if isinstance(part, str):
-                self._rendered_text(self._template.result(part))
-            else:
-                self.parts((part,), keeps_reasoning=True)
+        self.markup(self._template.result_label(result))
+        text = "".join(part for part in result.parts if isinstance(part, str))
+        self._rendered_text(self._template.result_text(text, result.parallel))
+        self.parts(tuple(part for part in result.parts if not isinstance(part, str)), keeps_reasoning=True)
 
     def _rendered_text(self, rendered: str) -> None:
         self.add("markup", rendered.count(CONTROL))
@@ -129,7 +130,15 @@ class Tally:
             self.text(text)
 
     def _rendered_tokens(self, rendered: str) -> int:
-        return rendered.count(CONTROL) + sum(map(self._tokens, _pieces(rendered)))
+        return rendered.count(CONTROL) + round(sum(map(self._own_tokens, _pieces(rendered))))
+
+    def _own_tokens(self, text: str) -> float:
+        """In the model's own tokenizer. For counts other than "text", which carry no traits for the prior to weigh."""
+        counts: dict[str, float] = {"text": self._tokens(text)}
+        if self._stand_in is None:
+            return counts["text"]
+        add_traits(counts, text, detailed=True)
+        return sum(self._stand_in.slopes.get(name, 0) * count for name, count in counts.items())
 
     def _tokens(self, text: str) -> int:
         tokens = self._engine.count(text)
@@ -159,7 +168,7 @@ class Tally:
         else:
             tokens = len(content) // _RECORDING_BYTES_PER_TOKEN[media.kind] if content else _REMOTE_RECORDING_TOKENS
             self.add("media", tokens)
-            self.doubt(50 + 2 * tokens, "Audio and video are estimated from their size alone.")
+            self.doubt(200 + 2 * tokens, "Audio and video are estimated from their size alone.")
 
     def _image(self, media: Media, content: bytes) -> None:
         size = image_size(content)
@@ -176,7 +185,7 @@ class Tally:
         pages = pdf.pages if pdf else 1 + len(content) // _BYTES_PER_PAGE
         page_text: float = _PAGE_TEXT_TOKENS if rule.text else 0
         if pdf and pdf.texts:
-            page_text = sum(map(self._tokens, pdf.texts)) / len(pdf.texts)
+            page_text = sum(map(self._own_tokens, pdf.texts)) / len(pdf.texts)
         tokens = round(pages * (rule.page + page_text))
         self.add("media", tokens)
         self.add("pages", pages)
@@ -185,7 +194,7 @@ class Tally:
         elif pdf is None or (rule.text and not pdf.texts):
             self.doubt(tokens, "A document could not be read, so it was estimated from its size.")
         else:
-            self.doubt(20 + tokens * 0.15, "PDFs are estimated from their pages and text.")
+            self.doubt(_PAGE_DOUBT * pages + tokens * 0.1, "PDFs are estimated from their pages and text.")
 
 
 def _label(name: str) -> str:

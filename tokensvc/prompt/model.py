@@ -24,6 +24,7 @@ class Result(_Node, frozen=True):
     call_id: str
     name: str  # of the tool, when the request shows it
     parts: tuple["Part", ...]
+    parallel: bool = False  # its call was one of several in a message
 
 
 class Reasoning(_Node, frozen=True):

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from tokensvc.prompt.blocks import read_content
 from tokensvc.prompt.fields import Json, child, json_text, objects, string
-from tokensvc.prompt.model import Call, Message, Result, Thinking, Tool, ToolChoice
+from tokensvc.prompt.model import Call, Message, Part, Result, Thinking, Tool, ToolChoice
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "schema", "format")
 _TOOL_CHOICES: dict[str, ToolChoice] = {
@@ -83,24 +83,23 @@ def system_field(body: Json, key: str, path: str) -> list[Message]:
 
 
 def arrange(messages: Iterable[Message]) -> tuple[tuple[Message, ...], tuple[Message, ...]]:
-    """Split off the leading system messages, and give each result the name of the tool that was called."""
+    """Split off the leading system messages, and tell each result about the call that it answers."""
     system: list[Message] = []
     rest: list[Message] = []
-    called: dict[str, str] = {}
+    called: dict[str, tuple[str, bool]] = {}
     for message in messages:
-        unnamed = False
-        for part in message.parts:
-            if isinstance(part, Call):
-                called[part.id] = part.name
-            elif isinstance(part, Result) and not part.name:
-                unnamed = True
-        if unnamed:
-            parts = [
-                Result(part.call_id, part.name or called.get(part.call_id, ""), part.parts)
-                if isinstance(part, Result)
-                else part
-                for part in message.parts
-            ]
-            message = replace(message, parts=tuple(parts))
+        kinds = list(map(type, message.parts))
+        if Call in kinds:
+            parallel = kinds.count(Call) > 1
+            called.update((part.id, (part.name, parallel)) for part in message.parts if isinstance(part, Call))
+        if Result in kinds:
+            message = replace(message, parts=tuple([_linked(part, called) for part in message.parts]))
         (system if not rest and message.role in ("system", "developer") else rest).append(message)
     return tuple(system), tuple(rest)
+
+
+def _linked(part: Part, called: dict[str, tuple[str, bool]]) -> Part:
+    if not isinstance(part, Result) or part.call_id not in called:
+        return part
+    name, parallel = called[part.call_id]
+    return Result(part.call_id, part.name or name, part.parts, parallel)

@@ -4,7 +4,7 @@ from tokensvc.counting.templates.base import BREAK, CONTROL, Template
 from tokensvc.counting.templates.claude import Claude
 from tokensvc.counting.templates.gemini import Gemini3, Gemini20, Gemini25
 from tokensvc.counting.templates.open_weights import BareJson, CompactJson, DeepSeek, JsonCalls
-from tokensvc.counting.templates.openai import Gpt4, Harmony, OllamaHarmony, OpenAI
+from tokensvc.counting.templates.openai import Gpt4, Gpt4o, Harmony, OllamaHarmony, OpenAI
 
 __all__ = ["BREAK", "CONTROL", "TEMPLATES", "Template"]
 
@@ -15,6 +15,7 @@ TEMPLATES: dict[str, Template] = {
     "compact-json": CompactJson(),
     "deepseek": DeepSeek(),
     "gpt-4": Gpt4(),
+    "gpt-4o": Gpt4o(),
     "openai": OpenAI(),
     "harmony": Harmony(),
     "ollama-harmony": OllamaHarmony(),

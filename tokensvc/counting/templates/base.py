@@ -3,7 +3,7 @@
 from typing import Any
 
 from tokensvc.counting.schemas import compact, decode, spaced
-from tokensvc.prompt import Call, Tool
+from tokensvc.prompt import Call, Result, Tool
 
 # Two Unicode noncharacters. The first stands for one special token of a template, whatever the tokenizer.
 CONTROL = "\ufdd0"
@@ -27,10 +27,10 @@ class Template:
         """The calls of one message."""
         return BREAK.join(call.name + BREAK + call.arguments for call in calls)
 
-    def result_label(self, tool_name: str) -> str:
+    def result_label(self, result: Result) -> str:
         return ""
 
-    def result(self, text: str) -> str:
+    def result_text(self, text: str, parallel: bool) -> str:
         return text
 
     def forced_call(self, tool_name: str) -> str:

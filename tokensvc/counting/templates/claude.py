@@ -9,7 +9,8 @@ from tokensvc.prompt import Call, Tool
 
 class Claude(Template):
     def tool(self, tool: Tool, schema: Any) -> str:
-        return f"<function>{spaced(_sorted(function_json(tool, schema)))}</function>\n"
+        function = {key: value for key, value in function_json(tool, schema).items() if value}
+        return f"<function>{spaced(_sorted(function))}</function>\n"
 
     def response_schema(self, tool: Tool, schema: Any) -> str:
         return spaced(schema)

@@ -5,7 +5,7 @@ from typing import Any
 
 from tokensvc.counting.schemas import compact, decode, list_of, properties, rewrite, text_of, variants
 from tokensvc.counting.templates.base import BREAK, CONTROL, Template, arguments_of
-from tokensvc.prompt import Call, Tool
+from tokensvc.prompt import Call, Result, Tool
 
 _UNSHOWN = ("title", "additionalProperties", "default", "$schema")
 _PYTHON_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
@@ -24,10 +24,10 @@ class Gemini20(Template):
     def calls(self, calls: list[Call]) -> str:
         return BREAK.join([text for call in calls for text in (call.name, *_value_strings(arguments_of(call)))])
 
-    def result_label(self, tool_name: str) -> str:
-        return tool_name
+    def result_label(self, result: Result) -> str:
+        return result.name
 
-    def result(self, text: str) -> str:
+    def result_text(self, text: str, parallel: bool) -> str:
         value = decode(text)
         return BREAK.join(_value_strings(value)) if isinstance(value, dict) else text
 
@@ -49,8 +49,8 @@ class Gemini25(Template):
     def calls(self, calls: list[Call]) -> str:
         return "\n".join(f"print(default_api.{call.name}({_keywords(call)}))" for call in calls)
 
-    def result_label(self, tool_name: str) -> str:
-        return f'{{"{tool_name}_response": }}'
+    def result_label(self, result: Result) -> str:
+        return f'{{"{result.name}_response": }}'
 
 
 class Gemini3(Template):
@@ -66,10 +66,10 @@ class Gemini3(Template):
     def calls(self, calls: list[Call]) -> str:
         return "".join(f"{CONTROL}call:{call.name}{_notation(arguments_of(call))}{CONTROL}" for call in calls)
 
-    def result_label(self, tool_name: str) -> str:
-        return f"{CONTROL}response:{tool_name}{CONTROL}"
+    def result_label(self, result: Result) -> str:
+        return f"{CONTROL}response:{result.name}{CONTROL}"
 
-    def result(self, text: str) -> str:
+    def result_text(self, text: str, parallel: bool) -> str:
         value = decode(text)
         return _notation(value if isinstance(value, dict) else {"content": text})
 

@@ -4,11 +4,14 @@ from typing import Any
 
 from tokensvc.counting.schemas import compact, decode, list_of, properties, text_of, variants, without
 from tokensvc.counting.templates.base import BREAK, Template, arguments_of
-from tokensvc.prompt import Call, Tool
+from tokensvc.prompt import Call, Result, Tool
+
+# Keywords of a response schema that constrain decoding and are not shown to the model.
+_ENFORCED_UNSEEN = ("additionalProperties", "required", "$schema", "minimum", "maximum", "minItems", "maxItems")
 
 
 class OpenAI(Template):
-    """GPT-4o and later."""
+    """The reasoning models, for which each call is a message of its own."""
 
     expands_references = True
     system_joint = "\n\n"
@@ -19,17 +22,14 @@ class OpenAI(Template):
         return f";\n\n{self._description(tool)}type {tool.name} = ({arguments}) => any"
 
     def response_schema(self, tool: Tool, schema: Any) -> str:
-        shown = without(schema, "additionalProperties", "required", "$schema")
+        shown = without(schema, *_ENFORCED_UNSEEN)
         return f" {tool.name}\n\n{_comment(tool.description)}{compact(shown)}"
 
     def calls(self, calls: list[Call]) -> str:
-        if len(calls) == 1:
-            return f".{calls[0].name}{BREAK}{_compacted(calls[0].arguments)}"
-        uses = [{"recipient_name": f"functions.{call.name}", "parameters": arguments_of(call)} for call in calls]
-        return f"multi_tool_use.parallel{compact({'tool_uses': uses})}"
+        return BREAK.join(f".{call.name}{BREAK}{_compacted(call.arguments)}" for call in calls)
 
-    def result_label(self, tool_name: str) -> str:
-        return f".{tool_name}"
+    def result_label(self, result: Result) -> str:
+        return result.name
 
     def forced_call(self, tool_name: str) -> str:
         return f" {tool_name}"
@@ -84,7 +84,24 @@ class OpenAI(Template):
         return "number" if kind == "integer" else kind
 
 
-class Gpt4(OpenAI):
+class Gpt4o(OpenAI):
+    """Parallel calls are one call of a wrapping tool, and their results come back as one JSON list."""
+
+    def calls(self, calls: list[Call]) -> str:
+        if len(calls) == 1:
+            return super().calls(calls)
+        uses = [{"recipient_name": f"functions.{call.name}", "parameters": arguments_of(call)} for call in calls]
+        # The wrapper is named twice: as the call's recipient, and as the author of the results.
+        return BREAK.join(("multi_tool_use.parallel", compact({"tool_uses": uses}), "multi_tool_use.parallel"))
+
+    def result_label(self, result: Result) -> str:
+        return "" if result.parallel else result.name
+
+    def result_text(self, text: str, parallel: bool) -> str:
+        return compact(text) if parallel else text
+
+
+class Gpt4(Gpt4o):
     """GPT-4 and 3.5 show no titles or defaults, and give every property its own line."""
 
     def _description(self, tool: Tool) -> str:
@@ -104,12 +121,9 @@ class Gpt4(OpenAI):
 
 
 class Harmony(OpenAI):
-    """gpt-oss, where each call is a message of its own."""
+    """gpt-oss."""
 
     system_joint = ""
-
-    def calls(self, calls: list[Call]) -> str:
-        return BREAK.join(f".{call.name}{BREAK}{_compacted(call.arguments)}" for call in calls)
 
     def forced_call(self, tool_name: str) -> str:
         return ""

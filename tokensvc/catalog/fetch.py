@@ -1,0 +1,44 @@
+"""Download a tokenizer from a model hub. Nothing else in the catalog uses the network."""
+
+import tempfile
+from pathlib import Path
+
+from tokensvc.catalog import engines
+from tokensvc.catalog.names import canonical
+from tokensvc.catalog.vocabularies import TOKENIZER_FILE, VALID_NAME, Vocabulary, fetched_folder, known_vocabularies
+from tokensvc.errors import InvalidInputError
+
+
+def fetch(source: str, name: str | None = None, revision: str | None = None) -> Path:
+    """Store the tokenizer of a repository, or of a known name's, and give its path. A failure changes nothing."""
+    hubs = {known.name: known.hub for known in known_vocabularies().values() if known.hub}
+    repository = hubs.get(source.lower(), source)
+    if "/" not in repository:
+        raise InvalidInputError("source", f"expected OWNER/REPOSITORY or one of {', '.join(hubs)}")
+    family_name = next((known for known, hub in hubs.items() if hub.lower() == repository.lower()), None)
+    name = (name or family_name or canonical(repository)).lower()
+    if not VALID_NAME.fullmatch(name):
+        raise InvalidInputError("name", "may hold only letters, digits, dots, hyphens and underscores")
+    target = fetched_folder() / name / TOKENIZER_FILE
+    try:
+        fetched_folder().mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=fetched_folder(), prefix=".") as scratch:
+            download = _download(repository, revision, scratch)
+            engines.load(Vocabulary(name, file=str(download)))
+            target.parent.mkdir(exist_ok=True)
+            return download.replace(target)
+    except OSError as error:
+        raise InvalidInputError("TOKENSVC_TOKENIZERS", f"cannot write {target}: {error.strerror}") from error
+
+
+def _download(repository: str, revision: str | None, folder: str) -> Path:
+    from huggingface_hub import hf_hub_download
+
+    try:
+        return Path(hf_hub_download(repository, TOKENIZER_FILE, revision=revision, local_dir=folder))
+    except Exception as error:  # the hub's client raises the errors of whichever HTTP library it uses
+        raise InvalidInputError(
+            "source",
+            f"cannot download {TOKENIZER_FILE} from {repository}. If the repository is gated, accept its licence "
+            f"on the hub and set HF_TOKEN. The hub's client said: {error}",
+        ) from error
