@@ -4,6 +4,7 @@ import binascii
 import gzip
 import hashlib
 import re
+import string
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -108,13 +109,21 @@ class _Ctok(Engine):
         for word in words:
             tokens = remembered.get(word)
             if tokens is None:
-                tokens = self._framed("a" + word) - self._after_letter
+                tokens = self._count_new(word)
                 if len(word) <= self._LONGEST_REMEMBERED:
                     if len(remembered) >= self._MOST_REMEMBERED:
                         remembered.clear()
                     remembered[word] = tokens
             total += tokens
         return total
+
+    def _count_new(self, word: str) -> int:
+        """A word costs the same after any punctuation, and each of the two has more often been seen alone."""
+        letters = word[len(word.rstrip(string.ascii_letters)) :]
+        gap = word[: len(word) - len(letters)]
+        if letters in ("", "a") or gap in ("", " ") or not self.cut.match("a" + gap[-1]):
+            return self._framed("a" + word) - self._after_letter
+        return self._sum([gap + "a", " " + letters]) - self._sum([" a"])
 
 
 class _TokenizerJson(Engine):

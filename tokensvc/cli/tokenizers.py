@@ -35,5 +35,5 @@ def fetch(source: str, name: str | None, revision: str | None) -> None:
     try:
         path = fetch_tokenizer(source, name, revision)
     except TokensvcError as error:
-        raise click.ClickException(str(error)) from error
+        raise click.ClickException(str(error)) from None
     click.echo(f"Saved {path.parent.name} to {path}. A running service uses it after a restart.")

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 MAX_DEPTH = 64
-MAX_EXPANSION = 200_000  # characters that writing out references may add to one schema
+MAX_EXPANSION = 25  # writing out its references may make a schema this many times as long
 
 _DEFINITIONS = ("$defs", "definitions")
 _SCHEMAS_BY_NAME = ("properties", *_DEFINITIONS)
@@ -84,7 +84,7 @@ class References:
 
     def __init__(self, root: Any) -> None:
         self._root = root
-        self._room = MAX_EXPANSION
+        self._room = MAX_EXPANSION * len(compact(root))
         self.cut_short = False
 
     def expanded(self) -> Any:
