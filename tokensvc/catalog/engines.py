@@ -90,7 +90,7 @@ class _Ctok(Engine):
         import ctok
 
         self._framed: Callable[[str], int] = partial(ctok.token_count, version=version)
-        self._after_letter = self._framed("a")
+        self._after_letter: int = self._framed("a")
         self._frame = self._after_letter - 1
         self._remembered: dict[str, int] = {}
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 MAX_PAGES = 1_000  # no provider takes more; a longer file is priced by its pages without being read
 MAX_PAGES_READ = 24  # evenly spaced, and the rest are taken to be like them
 MAX_CONTENT_BYTES = 2_000_000  # of drawing instructions, over all the pages read
+MAX_STREAM_BYTES = 4_000_000  # of any one stream, once inflated
 MAX_OPERATIONS = 300_000
 
 # pypdf's complaints about a damaged file can quote its content.
@@ -50,6 +51,22 @@ def read_pdf(content: bytes, with_text: bool) -> Pdf | None:
     """None when the file is no readable PDF."""
     if b"%PDF" not in content[:1024]:
         return None
+    from pypdf import apply_configuration
+
+    # A few kilobytes can inflate to gigabytes, in any stream that a page refers to.
+    with apply_configuration(
+        zlib_maximum_output_length=MAX_STREAM_BYTES,
+        lzw_maximum_output_length=MAX_STREAM_BYTES,
+        brotli_maximum_output_length=MAX_STREAM_BYTES,
+        run_length_maximum_output_length=MAX_STREAM_BYTES,
+        stream_parsing_work_maximum_count=MAX_OPERATIONS,
+        page_tree_maximum_entries=10 * MAX_PAGES,
+        jbig2dec_binary=None,
+    ):
+        return _read(content, with_text)
+
+
+def _read(content: bytes, with_text: bool) -> Pdf | None:
     from pypdf import PdfReader
 
     try:
