@@ -126,10 +126,17 @@ class Scenarios:
         yield Figure("One report in ten is garbage: median error moves", f"{moved:+.2f} points", "< 0.5", moved < 0.5)
 
     def hidden_prompt(self) -> Iterator[Figure]:
-        route = self._route("gpt-4o", Gateway("o200k_base", hidden_tokens=25_000))
-        route.train(20)
-        offset = self._service.get_calibration(route.model, route.label).offset
-        yield Figure("25,000 hidden tokens: learned offset", f"{offset:,}", "within 2%", abs(offset - 25_000) <= 500)
+        """The template has an overhead of its own, so compare with a gateway that hides nothing."""
+        offsets = []
+        for hidden_tokens in (0, 25_000):
+            route = self._route("gpt-4o", Gateway("o200k_base", hidden_tokens))
+            route.train(20)
+            offsets.append(self._service.get_calibration(route.model, route.label).offset)
+        measured, is_met = (
+            f"{offsets[1]:,}, against {offsets[0]:,} without them",
+            abs(offsets[1] - offsets[0] - 25_000) <= 500,
+        )
+        yield Figure("25,000 hidden tokens: learned offset", measured, "25,000 more, within 2%", is_met)
         words = texts.prose(Random(0), 20_000).split()
         total = self._service.count_batch(model=route.model, gateway=route.label, items=list(words)).total
         error = abs(total / sum(map(route.gateway.count_text, words)) - 1)

@@ -21,6 +21,7 @@ WORDINGS = {
 }
 _COUNT_OUTPUT = ("openai", "vllm")
 _SPECIAL_TOKENS_PER_MESSAGE = 2
+_CALL = '\n<tool_call>\n{{"name": "{name}", "arguments": {arguments}}}\n</tool_call>'
 
 
 @dataclass(frozen=True)
@@ -72,10 +73,7 @@ def _render(message: dict[str, Any]) -> str:
         content = "\n".join(block.get("text", "") for block in content)
     if message["role"] == "tool":
         return f"user\n<tool_response>\n{content}\n</tool_response>\n"
-    calls = "".join(
-        f'\n<tool_call>\n{{"name": "{call["function"]["name"]}", "arguments": {call["function"]["arguments"]}}}\n</tool_call>'
-        for call in message.get("tool_calls", ())
-    )
+    calls = "".join(_CALL.format(**call["function"]) for call in message.get("tool_calls", ()))
     return f"{message['role']}\n{content}{calls}\n"
 
 

@@ -45,7 +45,7 @@ def test_kill_9_neither_loses_nor_doubles_a_report(any_database):
         with Server(any_database) as server, ThreadPoolExecutor(4) as pool:
             for id in in_doubt:
                 report(server, id).raise_for_status()
-            acknowledged += in_doubt
+            acknowledged.extend(in_doubt)
             assert round == 0 or samples(server) == len(acknowledged)
             if round == 20:
                 assert all(report(server, id).json()["duplicate"] for id in acknowledged)

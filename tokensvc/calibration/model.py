@@ -7,13 +7,16 @@ from msgspec import Struct
 from tokensvc.calibration.anchors import Anchor, Anchors
 from tokensvc.calibration.noise import noise_loads
 from tokensvc.calibration.regression import Regression
-from tokensvc.calibration.sample import Sample
-from tokensvc.calibration.terms import FIRST_TOKENS, OFFSET, OVERALL, TINY_PROMPT, Array, terms_of, terms_of_raw
+from tokensvc.calibration.sample import Extent, Sample
+from tokensvc.calibration.terms import FIRST_TOKENS, OFFSET, OVERALL, TEXT, TINY_PROMPT, Array, terms_of, terms_of_raw
 from tokensvc.catalog.prior import Prior
 
 # Errors have heavier tails than a normal curve, whose 99th percentile lies at 2.33 deviations.
-_BOUND_DEVIATIONS = 3.2
+_BOUND_DEVIATIONS = 4.0
+# Even a route that has been exact so far meets requests with a little markup that no rule knows.
+_ALLOWANCE_SHARE, _MOST_ALLOWANCE = 0.02, 60.0
 _ANCHORED_TRUST = 0.5
+_LEAST_TEXT_SHARE = 0.5
 
 
 class Prediction(Struct, frozen=True, gc=False):
@@ -26,11 +29,11 @@ class Prediction(Struct, frozen=True, gc=False):
     new_terms: Array
     new_loads: Array
     inherited_excess: float
-    new_tokens: float
+    leeway: float
 
     @property
     def margin(self) -> float:
-        return _BOUND_DEVIATIONS * self.deviation
+        return _BOUND_DEVIATIONS * self.deviation + min(_ALLOWANCE_SHARE * self.estimate, _MOST_ALLOWANCE)
 
 
 class Calibration(Struct, frozen=True):
@@ -48,51 +51,40 @@ class Calibration(Struct, frozen=True):
         return float(correction[OFFSET] + TINY_PROMPT * correction[FIRST_TOKENS])
 
     def predict(self, sample: Sample, prior: Prior) -> Prediction:
-        """An anchor's error carries over as far as it comes from the part that both prompts share: wholly, when the
-        new prompt extends it."""
         fit = self.regression
         terms = terms_of(sample.counts, prior) if sample.raw is None else terms_of_raw(sample.raw)
         extent = sample.extent
-        best: tuple[float, float, Anchor | None, Array, float] | None = None
-        for anchor in self.anchors.candidates(sample) if sample.raw is None else ():
-            shared = anchor.shared_with(sample)
-            own, theirs = extent.less(shared), anchor.extent.less(shared)
-            shared_loads, their_loads = noise_loads(shared, prior), noise_loads(theirs, prior)
-            shared_variance = float(shared_loads @ fit.scales)
-            trust = shared_variance / (shared_variance + float(their_loads @ fit.scales) + 1e-12)
-            loads = noise_loads(own, prior) + trust**2 * their_loads + (1.0 - trust) ** 2 * shared_loads
-            variance = float(loads @ fit.scales)
-            if best is None or variance < best[0] - 1e-9:
-                unshared = own.text + own.tools + own.media + trust * (theirs.text + theirs.tools + theirs.media)
-                best = variance, trust, anchor, loads, unshared + (1.0 - trust) * (shared.text + shared.tools)
+        candidates = self.anchors.candidates(sample) if sample.raw is None else []
+        bases = [_anchored(anchor, sample, extent, prior, fit.scales) for anchor in candidates]
+        base = min(bases, key=lambda base: base.variance, default=None)
         raw = float(terms[OVERALL])
-        if best is None:
+        if base is None:
             loads = noise_loads(extent, prior)
-            best = float(loads @ fit.scales), 0.0, None, loads, raw
-
-        variance, trust, chosen, loads, new_tokens = best
-        new_terms = terms - trust * chosen.terms if chosen else terms
-        inherited = trust * (chosen.reported - float(chosen.terms[OVERALL])) if chosen else 0.0
+            base = _Base(float(loads @ fit.scales), loads, extent.leeway)
+        new_terms, inherited = terms, 0.0
+        if base.anchor:
+            new_terms = terms - base.trust * base.anchor.terms
+            inherited = base.trust * (base.anchor.reported - float(base.anchor.terms[OVERALL]))
         estimate = raw + inherited + float(new_terms @ fit.correction)
         return Prediction(
             raw=raw,
-            estimate=max(estimate, min(raw, 1.0)),
-            deviation=sqrt(variance + max(0.0, float(new_terms @ fit.covariance @ new_terms))),
-            anchored=trust >= _ANCHORED_TRUST,
+            estimate=max(estimate, min(raw, 1.0), _LEAST_TEXT_SHARE * float(terms[TEXT])),
+            deviation=sqrt(base.variance + max(0.0, float(new_terms @ fit.covariance @ new_terms))),
+            anchored=base.trust >= _ANCHORED_TRUST,
             terms=terms,
             new_terms=new_terms,
-            new_loads=loads,
+            new_loads=base.loads,
             inherited_excess=inherited,
-            new_tokens=new_tokens,
+            leeway=base.leeway,
         )
 
-    def surprise(self, prediction: Prediction, reported: int) -> float:
-        """The error in deviations, giving every story the benefit of the doubt."""
+    def tolerance(self, prediction: Prediction) -> float:
+        """One deviation, giving every story the benefit of the doubt."""
         fit, terms = self.regression, prediction.new_terms
         variance = float(prediction.new_loads @ fit.scales) + max(0.0, float(terms @ fit.open_covariance @ terms))
         # Gateways wobble by a few tokens even on one prompt.
         wobble = 2.0 + 0.001 * prediction.estimate
-        return (reported - prediction.estimate) / sqrt(max(variance, prediction.deviation**2) + wobble**2)
+        return sqrt(max(variance, prediction.deviation**2) + wobble**2)
 
     def learn(self, sample: Sample, prediction: Prediction, reported: int, prior: Prior) -> "Calibration":
         regression = self.regression
@@ -107,3 +99,26 @@ class Calibration(Struct, frozen=True):
             return self
         anchors = self.anchors.adding(Anchor.of(sample, prediction.terms, reported))
         return Calibration(self.regression, anchors, self.reports)
+
+
+class _Base(Struct, frozen=True, gc=False):
+    """What a prediction starts from, and the noise that is left."""
+
+    variance: float
+    loads: Array
+    leeway: float
+    trust: float = 0.0
+    anchor: Anchor | None = None
+
+
+def _anchored(anchor: Anchor, sample: Sample, extent: Extent, prior: Prior, scales: Array) -> _Base:
+    """An anchor's error carries over as far as it comes from the part that both prompts share: wholly, when the new
+    prompt extends it."""
+    shared = anchor.shared_with(sample)
+    own, theirs = extent.less(shared), anchor.extent.less(shared)
+    shared_loads, their_loads = noise_loads(shared, prior), noise_loads(theirs, prior)
+    shared_variance = float(shared_loads @ scales)
+    trust = shared_variance / (shared_variance + float(their_loads @ scales) + 1e-12)
+    loads = noise_loads(own, prior) + trust**2 * their_loads + (1.0 - trust) ** 2 * shared_loads
+    leeway = own.leeway + trust * theirs.leeway + (1.0 - trust) * shared.leeway
+    return _Base(float(loads @ scales), loads, leeway, trust, anchor)

@@ -7,24 +7,25 @@ from tokensvc.calibration.terms import Array
 from tokensvc.catalog.prior import Prior
 
 # A variance is `loads @ scales`. The route learns one scale for each source of error but the last.
-MARKUP, TEXT_MIX, TEXT_CHANCE, TOOLS, UNSEEN = range(5)
-SOURCES = 5
+MARKUP, TEXT_MIX, TEXT_CHANCE, LANGUAGE, TOOLS, UNSEEN = range(6)
+SOURCES = 6
 _LEAST_TEXT_ERROR = 0.001
 _FOREIGN_TEXT_ERROR = 0.02
 # Below about this many tokens, chance in single words outweighs the kind of text.
 _CHANCE_SIZE = 1000.0
+_LANGUAGE_ERROR_RATIO = 5.0  # tokenizers disagree most outside English
 
 
 def noise_loads(extent: Extent, prior: Prior) -> Array:
     markup = max(prior.framing_error, 1.0) ** 2
     text_error = _text_error(prior) ** 2
-    # Tokenizers disagree most outside ASCII.
-    text = extent.text + extent.non_ascii
+    text = extent.text
     return np.array(
         [
             markup * (0.3 * extent.requests + 0.03 * extent.blocks),
             text_error * text * text,
             text_error * text * _CHANCE_SIZE,
+            text_error * (_LANGUAGE_ERROR_RATIO * extent.non_english) ** 2,
             (0.6 * max(prior.tools_error, 0.005)) ** 2 * extent.tools * (extent.tools + 200.0),
             extent.doubt**2 + (0.03 * extent.media) ** 2,
         ]
@@ -34,7 +35,7 @@ def noise_loads(extent: Extent, prior: Prior) -> Array:
 def expected_scales(prior: Prior, foreign_tokenizer: bool) -> Array:
     scales = np.ones(SOURCES)
     if foreign_tokenizer:
-        scales[[TEXT_MIX, TEXT_CHANCE]] = max(1.0, (_FOREIGN_TEXT_ERROR / _text_error(prior)) ** 2)
+        scales[[TEXT_MIX, TEXT_CHANCE, LANGUAGE]] = max(1.0, (_FOREIGN_TEXT_ERROR / _text_error(prior)) ** 2)
     return scales
 
 

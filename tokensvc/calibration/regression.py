@@ -2,9 +2,10 @@
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tokensvc.calibration.noise import SOURCES, UNSEEN, expected_scales
-from tokensvc.calibration.terms import TERMS, Array, Explanations, explanations_for
+from tokensvc.calibration.terms import OFFSET, TERMS, Array, Explanations, explanations_for
 from tokensvc.catalog.prior import Prior
 
 # Recent rows are weighed anew at every fit. Older ones are folded into sums, which fade slowly.
@@ -19,7 +20,8 @@ _IDENTITY = np.eye(_WIDTH)
 
 
 class Regression(Struct, frozen=True):
-    rows: Array  # each: the terms, the excess over the prior, the noise loads
+    start: Array  # the correction before any of the rows: none, unless the gateway has drifted
+    rows: Array  # each: the terms, the excess over the start, the noise loads
     weights: Array
     folded: Array  # weighted sum of outer products of (terms, excess)
     scales: Array
@@ -31,6 +33,7 @@ class Regression(Struct, frozen=True):
     def unlearned(cls, prior: Prior) -> "Regression":
         spreads = explanations_for(prior).spreads
         return cls(
+            start=np.zeros(_WIDTH),
             rows=np.zeros((0, _WIDTH + 1 + SOURCES)),
             weights=np.zeros(0),
             folded=np.zeros((_WIDTH + 1, _WIDTH + 1)),
@@ -40,8 +43,17 @@ class Regression(Struct, frozen=True):
             open_covariance=np.diag(spreads[-1] ** 2),
         )
 
+    def shifted(self, tokens: float) -> "Regression":
+        """As if every report so far had been larger by `tokens`."""
+        step = tokens * _IDENTITY[OFFSET]
+        return replace(self, start=self.start + step, correction=self.correction + step)
+
+    def reopened(self, prior: Prior) -> "Regression":
+        """Forget the evidence, and tell the same stories about how the gateway now differs from this fit."""
+        return replace(self.unlearned(prior), start=self.correction, correction=self.correction, scales=self.scales)
+
     def with_row(self, terms: Array, excess: float, loads: Array, prior: Prior) -> "Regression":
-        rows = np.vstack([self.rows, np.concatenate([terms, [excess], loads])])
+        rows = np.vstack([self.rows, np.concatenate([terms, [excess - terms @ self.start], loads])])
         weights = np.append(self.weights, 1.0)
         folded = self.folded
         if len(rows) > RECENT_ROWS:
@@ -49,10 +61,10 @@ class Regression(Struct, frozen=True):
             variance = rows[0, _WIDTH + 1 :] @ self.scales + _LEAST_VARIANCE
             folded = _FADE * folded + np.outer(oldest, oldest) * (weights[0] / variance)
             rows, weights = rows[1:], weights[1:]
-        return _fit(rows, weights, folded, self.scales, prior)
+        return _fit(self.start, rows, weights, folded, self.scales, prior)
 
 
-def _fit(rows: Array, weights: Array, folded: Array, scales: Array, prior: Prior) -> Regression:
+def _fit(start: Array, rows: Array, weights: Array, folded: Array, scales: Array, prior: Prior) -> Regression:
     """Alternate between the line, the weight of each row and the noise, starting from the last fit."""
     explanations = explanations_for(prior)
     points, loads = rows[:, : _WIDTH + 1], rows[:, _WIDTH + 1 :]
@@ -76,7 +88,9 @@ def _fit(rows: Array, weights: Array, folded: Array, scales: Array, prior: Prior
     surprises = left_out_errors**2 / left_out_variances
     weights = np.clip((_TAIL_DEGREES + 1.0) / (_TAIL_DEGREES + surprises), 1e-6, 1.0)
     shares = loads * scales / left_out_variances[:, None]
-    scales = (scales * ((weights * surprises) @ shares) + _SCALE_PRIOR_ROWS * expected) / (
+    # Pull halfway to the expected scale, in ratio, so that a route can prove far steadier than its family.
+    pull = np.sqrt(scales * expected)
+    scales = (scales * ((weights * surprises) @ shares) + _SCALE_PRIOR_ROWS * pull) / (
         shares.sum(axis=0) + _SCALE_PRIOR_ROWS
     )
     scales[UNSEEN] = 1.0
@@ -88,7 +102,7 @@ def _fit(rows: Array, weights: Array, folded: Array, scales: Array, prior: Prior
     chances /= chances.sum()
     gaps = means - correction
     covariance = np.einsum("s,sij->ij", chances, covariances) + (gaps.T * chances) @ gaps
-    return Regression(rows, weights, folded, scales, correction.copy(), covariance, covariances[-1].copy())
+    return Regression(start, rows, weights, folded, scales, start + correction, covariance, covariances[-1].copy())
 
 
 def _posteriors(sums: Array, explanations: Explanations) -> tuple[Array, Array, Array]:

@@ -12,7 +12,7 @@ from tokensvc.calibration.model import Calibration, Prediction
 from tokensvc.calibration.observations import Observation, Outcome, Overflow, Override, Report, Reset
 from tokensvc.calibration.sample import Sample
 from tokensvc.calibration.scorecard import Drift, Scorecard
-from tokensvc.calibration.terms import INDEX, corrected_weights
+from tokensvc.calibration.terms import TEXT, corrected_weights
 from tokensvc.catalog import Profile
 from tokensvc.counting.measure import MEASURE_VERSION, Counts
 
@@ -21,6 +21,7 @@ LEARNER_VERSION = 1
 
 # No tokenizer is this much thriftier than its stand-in, and no gateway hides this much.
 _LEAST_SHARE, _LEAST_SHARE_IF_TRUNCATING = 0.55, 0.8
+_LEAST_TEXT_IN_RAW = 0.8
 _MOST_FACTOR, _MOST_HIDDEN_TOKENS = 4.0, 100_000
 _PLAIN_TEXT: Counts = {"text": 1000.0}
 _TEXT_MIX_FADE = 0.9
@@ -150,8 +151,9 @@ class RouteState(Struct, frozen=True):
             return self._set_aside(outcome, unusable)
         if (sample.tokenizer, sample.version) != (profile.tokenizer, MEASURE_VERSION):
             return self._set_aside(outcome, _OTHER_TOKENIZER)
-        unseen = prediction.terms[INDEX["media"]] + prediction.terms[INDEX["opaque"]] + sample.extent.doubt
-        if size < least_share * (min(raw, predicted) - unseen) - 2 * prediction.margin - 10:
+        # Tools and media can cost next to nothing on some gateways. Text cannot.
+        text = prediction.terms[TEXT] if sample.raw is None else _LEAST_TEXT_IN_RAW * raw
+        if size < least_share * text - 10:
             return self._set_aside(outcome, _TRUNCATED)
         if size > _MOST_FACTOR * max(raw, bound) + _MOST_HIDDEN_TOKENS:
             return self._set_aside(outcome, _TOO_LARGE)

@@ -20,7 +20,7 @@ class Extent(NamedTuple):
     requests: float = 0.0
     blocks: float = 0.0
     text: float = 0.0
-    non_ascii: float = 0.0
+    non_english: float = 0.0  # roughly in tokens
     tools: float = 0.0
     media: float = 0.0
     doubt: float = 0.0
@@ -32,11 +32,17 @@ class Extent(NamedTuple):
             get("requests", 0.0),
             blocks,
             get("text", 0.0),
-            get("non_ascii", 0.0),
+            # One accent stands for several words of its language.
+            0.2 * get("non_ascii", 0.0) + 4.0 * get("accented", 0.0),
             get("tool_schemas", 0.0),
             get("media", 0.0),
             get("doubt", 0.0),
         )
+
+    @property
+    def leeway(self) -> float:
+        """The most that another tokenizer or template could plausibly add to this, or take from it."""
+        return 0.25 * self.text + 0.5 * (self.non_english + self.tools + self.media) + 10.0 * self.blocks
 
     def plus(self, other: "Extent") -> "Extent":
         return Extent(*[mine + theirs for mine, theirs in zip(self, other, strict=True)])

@@ -8,22 +8,37 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tokensvc.catalog.prior import Prior
-from tokensvc.counting.features import KINDS, TEXT_TRAITS
+from tokensvc.counting.features import KINDS
 from tokensvc.counting.measure import Counts
 
 Array = NDArray[np.float64]
 
 # "overall" multiplies the whole prior estimate, and each kind its own share of it. "first_tokens" stops growing at
 # TINY_PROMPT: it soaks up trends among tiny prompts, which say nothing about large ones.
+# How far tokenizers disagree about each, in tokens per occurrence.
+_TRAIT_SPREADS = {
+    "digits": 0.3,
+    "digit_pairs": 0.2,
+    "digit_triples": 0.2,
+    "line_breaks": 0.2,
+    "symbols": 0.05,
+    "non_ascii": 0.08,
+    "accented": 0.6,
+    "han_kana": 0.25,
+    "hangul": 0.3,
+    "indic": 0.5,
+    "pictographs": 0.5,
+}
+_USUAL_TEXT_ERROR = 0.06  # between two unrelated tokenizers, which is what the spreads above go with
 _KIND_TERMS = ("text", "tools", "media", "opaque")
 _MARKUP_TERMS = ("messages", "calls", "results", "tool_count", "has_tools", "has_system", "has_schema")
-TERMS = ("offset", "first_tokens", "overall", *_KIND_TERMS, *TEXT_TRAITS, *_MARKUP_TERMS)
+TERMS = ("offset", "first_tokens", "overall", *_KIND_TERMS, *_TRAIT_SPREADS, *_MARKUP_TERMS)
 INDEX = {name: index for index, name in enumerate(TERMS)}
-OFFSET, FIRST_TOKENS, OVERALL = range(3)
+OFFSET, FIRST_TOKENS, OVERALL, TEXT = range(4)
 TINY_PROMPT = 150.0
 
 _KIND_INDEX = {feature: INDEX[kind] for feature, kind in KINDS.items() if kind in _KIND_TERMS}
-_COUNT_INDEX = {name: INDEX[name] for name in (*TEXT_TRAITS, *_MARKUP_TERMS)}
+_COUNT_INDEX = {name: INDEX[name] for name in (*_TRAIT_SPREADS, *_MARKUP_TERMS)}
 
 
 def terms_of(counts: Counts, prior: Prior) -> Array:
@@ -75,12 +90,12 @@ class Explanations:
             "tools": tools_error,
             "media": 0.05,
             "opaque": 0.3,
-            **dict.fromkeys(TEXT_TRAITS, text_error),
+            **{trait: spread * text_error / _USUAL_TEXT_ERROR for trait, spread in _TRAIT_SPREADS.items()},
             **dict.fromkeys(("messages", "calls", "results", "tool_count"), 0.15 * framing),
             **dict.fromkeys(("has_tools", "has_system", "has_schema"), 0.4 * framing),
         }
         hidden_prompt = [(0.955, {}), (0.035, {"offset": 300.0}), (0.01, {"offset": 20_000.0})]
-        other_tokenizer = {"overall": 0.2, "first_tokens": 0.5, "text": 0.05, **dict.fromkeys(TEXT_TRAITS, 0.12)}
+        other_tokenizer = {"overall": 0.2, "first_tokens": 0.5, "text": 0.05, **_TRAIT_SPREADS}
         other_markup = {
             "offset": 10.0,
             "tools": 0.3,
