@@ -112,7 +112,7 @@ class RouteState(Struct, frozen=True):
             if overflow.input_tokens and not overflow.input_is_lower_bound:
                 state, outcome = self._learn_size(sample, overflow.input_tokens, None, _LEAST_SHARE, at, profile)
             prediction = state.predict(sample, profile)
-            raw, estimate = prediction.raw, prediction.estimate
+            raw, estimate = prediction.raw, round(prediction.estimate)
         known = self.limit(profile, at, overflow.editor_limit)
         state = replace(state, limits=state.limits.after_overflow(overflow, known, raw, estimate))
         inflation = state._inflation_for(overflow, profile)
