@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 CACHE = Path(__file__).parent.parent / ".cache"
-LITELLM = "litellm[proxy]==1.114.1"
+LITELLM = "litellm[proxy]==1.108.22"
 # Keeps LiteLLM off the network.
 LITELLM_OFFLINE = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_TELEMETRY_DISABLED": "true", "HF_HUB_OFFLINE": "1"}
 

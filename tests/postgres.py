@@ -8,17 +8,9 @@ import uuid
 from pathlib import Path
 
 import psycopg
-import pytest
 
+from tests.programs import require
 from tests.servers import free_port
-
-
-def require(found, what):
-    """A developer's machine may lack a program. CI may not."""
-    if not found and not os.environ.get("CI"):
-        pytest.skip(f"{what} is not installed")
-    assert found, f"{what} is not installed"
-    return found
 
 
 class Postgres:

@@ -6,6 +6,7 @@ import click
 
 from tokensvc.cli.count import count
 from tokensvc.cli.serve import serve
+from tokensvc.cli.tokenizers import tokenizers
 from tokensvc.errors import TokensvcError
 
 
@@ -17,7 +18,9 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from None
 
 
-@click.group(cls=_Commands, commands=[serve, count], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_Commands, commands=[serve, count, tokenizers], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="tokensvc")
 def main() -> None:
     """Count a prompt's tokens before you send it, and learn each gateway's real count."""

@@ -1,0 +1,41 @@
+"""Use an installed tokensvc as a new user would."""
+
+import json
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+from urllib.error import URLError
+from urllib.request import urlopen
+
+TOKENSVC = Path(sys.executable).with_name("tokensvc")
+
+with socket.socket() as listener:
+    listener.bind(("127.0.0.1", 0))
+    port = listener.getsockname()[1]
+
+
+def call(path: str, body: object = None) -> bytes:
+    with urlopen(f"http://127.0.0.1:{port}{path}", json.dumps(body).encode() if body else None) as reply:
+        return bytes(reply.read())
+
+
+request = {"model": "claude-sonnet-4-5", "messages": [{"role": "user", "content": "hello"}]}
+server = subprocess.Popen([TOKENSVC, "serve", "--port", str(port)], stderr=subprocess.DEVNULL)
+try:
+    for _ in range(600):
+        try:
+            call("/healthz")
+            break
+        except URLError:
+            time.sleep(0.1)
+    assert json.loads(call("/feedback/usage", {**request, "prompt_tokens": 777}))["accepted"]
+    assert b"SwaggerUIBundle" in call("/docs/swagger-ui-bundle.js")
+finally:
+    server.terminate()
+    server.wait()
+
+count = json.loads(subprocess.check_output([TOKENSVC, "count", "--json"], input=json.dumps(request).encode()))
+assert count["estimate"] == 777
+assert count["tokenizer"].startswith("claude") == (sys.version_info >= (3, 12))
