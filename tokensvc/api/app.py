@@ -5,7 +5,7 @@ from functools import partial
 from litestar import Litestar
 from litestar.datastructures import State
 
-from tokensvc.api import checks, counting, models, openapi, operations
+from tokensvc.api import checks, counting, dropins, models, openapi, operations
 from tokensvc.api.access import Gate
 from tokensvc.api.middleware import guarded_and_timed
 from tokensvc.api.problems import problem_response
@@ -19,6 +19,7 @@ def create_app(settings: Settings) -> Litestar:
         route_handlers=[
             *counting.HANDLERS,
             *checks.HANDLERS,
+            *dropins.HANDLERS,
             *models.HANDLERS,
             *operations.HANDLERS,
             *openapi.HANDLERS,

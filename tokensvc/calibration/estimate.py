@@ -1,7 +1,5 @@
 """The answer for one request: the calibration's prediction, held against the limit and against refusals."""
 
-from typing import Literal
-
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -12,8 +10,7 @@ from tokensvc.calibration.route import RouteState
 from tokensvc.calibration.sample import Extent, Sample, Stretch
 from tokensvc.catalog import Profile
 from tokensvc.counting.measure import MEASURE_VERSION
-
-Basis = Literal["exact", "prior", "learned", "anchored", "overflow"]
+from tokensvc.wire.replies import Basis
 
 _MOST_BUDGET_MARGIN = 0.2
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from msgspec import UNSET
 
-from tokensvc.calibration.estimate import Basis, estimate_request
+from tokensvc.calibration.estimate import estimate_request
 from tokensvc.calibration.fragments import content_of, round_fairly, weigh
 from tokensvc.counting import measure, measure_message, measure_text
 from tokensvc.counting.measure import FragmentMeasure
@@ -16,7 +16,7 @@ from tokensvc.usecases.route import Route
 from tokensvc.usecases.route_book import RouteBook
 from tokensvc.usecases.subjects import Caller, caller_of, prompt_of, require_one_subject, with_envelope
 from tokensvc.wire.fields import BatchFields, CountFields, SubjectFields
-from tokensvc.wire.replies import BatchCount, Breakdown, Count
+from tokensvc.wire.replies import Basis, BatchCount, Breakdown, Count
 from tokensvc.wire.validation import validated
 
 

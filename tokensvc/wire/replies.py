@@ -4,10 +4,11 @@ from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
-from tokensvc.calibration.estimate import Basis
 from tokensvc.calibration.limits import LimitSource
 from tokensvc.calibration.scorecard import Drift
 from tokensvc.feedback import ErrorKind
+
+Basis = Literal["exact", "prior", "learned", "anchored", "overflow"]
 
 
 class Breakdown(Struct, frozen=True, gc=False):

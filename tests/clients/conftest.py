@@ -1,0 +1,22 @@
+import pytest
+
+from tests.clients.gateways import Gateway
+from tests.servers import free_port
+from tokensvc.client import TokenClient
+
+
+@pytest.fixture
+def tokens(server, gateway):
+    with TokenClient(server.url, gateway=gateway) as tokens:
+        yield tokens
+
+
+@pytest.fixture
+def provider():
+    with Gateway() as provider:
+        yield provider
+
+
+@pytest.fixture
+def closed_url():
+    return f"http://127.0.0.1:{free_port()}"

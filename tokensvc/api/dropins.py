@@ -1,0 +1,110 @@
+"""The providers' counting routes, so that existing code changes only its base URL. They answer with `estimate`."""
+
+from typing import Any
+
+import msgspec
+from litestar import MediaType, Response, post
+from litestar.exceptions import NotFoundException
+
+from tokensvc.api import dropins_shapes as shapes
+from tokensvc.api.calls import HttpRequest, call_counting, service_of
+from tokensvc.api.problems import problem_of
+from tokensvc.errors import InvalidInputError
+from tokensvc.prompt import Format
+from tokensvc.wire.replies import Count
+from tokensvc.wire.validation import validated
+
+_GEMINI_METHOD = ":countTokens"
+
+
+def _drop_in(path: str, body: type, error: type[shapes.ProviderError], path_suffix: str = "") -> post:
+    def refuse(_: HttpRequest, cause: Exception) -> Response[shapes.ProviderError]:
+        problem, headers = problem_of(cause)
+        return Response(error.of(problem), status_code=problem.status, headers=headers, media_type=MediaType.JSON)
+
+    opt = {
+        "access": "read",
+        "body": body,
+        "query": ("model", "gateway"),
+        "refusal": {"content": {"application/json": {"schema": _inline_schema(error)}}},
+        "path_suffix": path_suffix,
+    }
+    return post(path, status_code=200, opt=opt, exception_handlers={Exception: refuse})
+
+
+def _inline_schema(error: type[shapes.ProviderError]) -> dict[str, Any]:
+    components = msgspec.json.schema_components([error], ref_template="{name}")[1]
+    schema: dict[str, Any] = components[error.__name__]
+    schema["properties"]["error"] = components[schema["properties"]["error"]["$ref"]]
+    return schema
+
+
+@_drop_in("/v1/messages/count_tokens", shapes.AnthropicBody, shapes.AnthropicError)
+async def count_like_anthropic(request: HttpRequest) -> shapes.AnthropicCount:
+    """Count as Anthropic's `messages.count_tokens` does."""
+    return shapes.AnthropicCount(await _estimate(request, "anthropic"))
+
+
+@_drop_in("/v1/responses/input_tokens", shapes.ResponsesBody, shapes.OpenAIError)
+async def count_like_openai(request: HttpRequest) -> shapes.ResponsesCount:
+    """Count as OpenAI's `responses.input_tokens.count` does."""
+    return shapes.ResponsesCount(await _estimate(request, "openai-responses"))
+
+
+@_drop_in("/v1beta/models/{model:path}", shapes.GeminiBody, shapes.GeminiError, _GEMINI_METHOD)
+async def count_like_gemini_beta(request: HttpRequest) -> shapes.GeminiCount:
+    """Count as Gemini's `models/{model}:countTokens` does."""
+    return await _count_like_gemini(request)
+
+
+@_drop_in("/v1/models/{model:path}", shapes.GeminiBody, shapes.GeminiError, _GEMINI_METHOD)
+async def count_like_gemini(request: HttpRequest) -> shapes.GeminiCount:
+    """Count as Gemini's `models/{model}:countTokens` does."""
+    return await _count_like_gemini(request)
+
+
+@_drop_in("/utils/token_counter", shapes.LiteLLMBody, shapes.LiteLLMError)
+async def count_like_litellm(request: HttpRequest) -> shapes.LiteLLMCount:
+    """Count as the LiteLLM proxy does."""
+
+    def count(**body: Any) -> shapes.LiteLLMCount:
+        fields = validated(body, shapes.LiteLLMBody)
+        if "model" not in fields:
+            raise InvalidInputError("model", "is required")
+        if (prompt := fields.get("prompt")) is not None:
+            counted = service_of(request).count(model=fields["model"], gateway=body.get("gateway"), text=prompt)
+        elif fields.get("messages") is None and fields.get("contents") is None:
+            raise InvalidInputError("prompt, messages or contents", "one of them is required")
+        else:
+            counted = _count_request(request, body, None)
+        return shapes.LiteLLMCount(counted.estimate, fields["model"], fields["model"], counted.tokenizer)
+
+    return await call_counting(request, count)
+
+
+async def _count_like_gemini(request: HttpRequest) -> shapes.GeminiCount:
+    name: str = request.path_params["model"].removeprefix("/")
+    if not name.endswith(_GEMINI_METHOD):
+        raise NotFoundException(f"only {_GEMINI_METHOD} is served here")
+    model = request.query_params.get("model", name.removesuffix(_GEMINI_METHOD))
+    return shapes.GeminiCount(await _estimate(request, "gemini", model=model))
+
+
+async def _estimate(request: HttpRequest, format: Format, **fixed: str) -> int:
+    count = await call_counting(request, lambda **body: _count_request(request, body | fixed, format))
+    return count.estimate
+
+
+def _count_request(request: HttpRequest, body: dict[str, Any], format: Format | None) -> Count:
+    given = {name: value for name, value in body.items() if value is not None}
+    if format == "openai-responses":
+        given.setdefault("input", [])  # Every field of OpenAI's route is optional.
+    try:
+        return service_of(request).count(
+            model=body.get("model"), gateway=body.get("gateway"), request=given, format=format
+        )
+    except InvalidInputError as error:
+        raise InvalidInputError(error.field.removeprefix("request."), error.cause) from None
+
+
+HANDLERS = [count_like_anthropic, count_like_openai, count_like_gemini_beta, count_like_gemini, count_like_litellm]

@@ -1,0 +1,103 @@
+"""The client for asyncio."""
+
+import asyncio
+from collections.abc import Mapping
+from typing import Any, Self, Unpack
+
+import httpx2
+
+from tokensvc.checks.cache import CacheCheck
+from tokensvc.checks.context import ContextPlan
+from tokensvc.checks.edits import Rollback
+from tokensvc.checks.events import CacheNotices
+from tokensvc.checks.summarize import SummaryCheck
+from tokensvc.client.base import BaseClient
+from tokensvc.client.calls import Reply, checked, conversation_path, encode, reply_of
+from tokensvc.client.outbox import FLUSH_SECONDS
+from tokensvc.wire.check_fields import CacheDropFields, ContextFields, EventsFields, RollbackFields, SummarizeFields
+from tokensvc.wire.fields import BatchFields, CountFields, ErrorFields, OverrideFields, UsageFields
+from tokensvc.wire.replies import (
+    BatchCount,
+    CalibrationDetail,
+    CalibrationList,
+    Count,
+    ErrorReceipt,
+    ModelInfo,
+    UsageReceipt,
+)
+
+
+class AsyncTokenClient(BaseClient):
+    """`TokenClient`, to be awaited."""
+
+    async def count(self, /, **fields: Unpack[CountFields]) -> Count:
+        return await self._post("/count", fields, Count)
+
+    async def count_batch(self, /, **fields: Unpack[BatchFields]) -> BatchCount:
+        return await self._post("/count/batch", fields, BatchCount)
+
+    async def report_usage(self, /, **fields: Unpack[UsageFields]) -> UsageReceipt:
+        return await self._post("/feedback/usage", fields, UsageReceipt)
+
+    async def report_error(self, /, **fields: Unpack[ErrorFields]) -> ErrorReceipt:
+        return await self._post("/feedback/error", fields, ErrorReceipt)
+
+    async def get_model(self, model: str, gateway: str | None = None) -> ModelInfo:
+        return reply_of(await self._send("GET", self._endpoint.path("models", model, gateway)), ModelInfo)
+
+    async def override_model(
+        self, /, model: str, gateway: str | None = None, **fields: Unpack[OverrideFields]
+    ) -> ModelInfo:
+        return reply_of(
+            await self._send("PUT", self._endpoint.path("models", model, gateway), encode(fields)), ModelInfo
+        )
+
+    async def list_calibrations(self, gateway: str | None = None) -> CalibrationList:
+        return reply_of(await self._send("GET", self._endpoint.path("calibrations", None, gateway)), CalibrationList)
+
+    async def get_calibration(self, model: str, gateway: str | None = None) -> CalibrationDetail:
+        return reply_of(await self._send("GET", self._endpoint.path("calibrations", model, gateway)), CalibrationDetail)
+
+    async def delete_calibration(self, model: str, gateway: str | None = None) -> None:
+        await self._send("DELETE", self._endpoint.path("calibrations", model, gateway))
+
+    async def check_summarize(self, /, **fields: Unpack[SummarizeFields]) -> SummaryCheck:
+        return await self._post("/checks/summarize", fields, SummaryCheck)
+
+    async def check_cache_drop(self, /, **fields: Unpack[CacheDropFields]) -> CacheCheck:
+        return await self._post("/checks/cache-drop", fields, CacheCheck)
+
+    async def plan_context(self, conversation: str, /, **fields: Unpack[ContextFields]) -> ContextPlan:
+        return await self._post(conversation_path(conversation, "context"), fields, ContextPlan)
+
+    async def rollback_context(self, conversation: str, /, **fields: Unpack[RollbackFields]) -> Rollback:
+        return await self._post(conversation_path(conversation, "rollback"), fields, Rollback)
+
+    async def observe_events(self, conversation: str, /, **fields: Unpack[EventsFields]) -> CacheNotices:
+        return await self._post(conversation_path(conversation, "events"), fields, CacheNotices)
+
+    async def delete_conversation(self, conversation: str, /) -> None:
+        await self._send("DELETE", conversation_path(conversation))
+
+    async def flush(self, timeout: float = FLUSH_SECONDS) -> bool:
+        return await asyncio.to_thread(self._outbox.flush, timeout)
+
+    async def close(self) -> None:
+        await asyncio.to_thread(self._outbox.close)
+        await self._http.aclose()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    def _connect(self) -> None:
+        self._http = httpx2.AsyncClient(**self._endpoint.http_options())
+
+    async def _post(self, path: str, fields: Mapping[str, Any], kind: type[Reply]) -> Reply:
+        return reply_of(await self._send("POST", path, self._endpoint.body(fields)), kind)
+
+    async def _send(self, method: str, path: str, body: bytes | None = None) -> httpx2.Response:
+        with self._endpoint.reaching():
+            return checked(await self._http.request(method, path, content=body))

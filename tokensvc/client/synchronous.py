@@ -1,0 +1,100 @@
+"""The client that waits."""
+
+from collections.abc import Mapping
+from typing import Any, Self, Unpack
+
+import httpx2
+
+from tokensvc.checks.cache import CacheCheck
+from tokensvc.checks.context import ContextPlan
+from tokensvc.checks.edits import Rollback
+from tokensvc.checks.events import CacheNotices
+from tokensvc.checks.summarize import SummaryCheck
+from tokensvc.client.base import BaseClient
+from tokensvc.client.calls import Reply, checked, conversation_path, encode, reply_of
+from tokensvc.client.outbox import FLUSH_SECONDS
+from tokensvc.wire.check_fields import CacheDropFields, ContextFields, EventsFields, RollbackFields, SummarizeFields
+from tokensvc.wire.fields import BatchFields, CountFields, ErrorFields, OverrideFields, UsageFields
+from tokensvc.wire.replies import (
+    BatchCount,
+    CalibrationDetail,
+    CalibrationList,
+    Count,
+    ErrorReceipt,
+    ModelInfo,
+    UsageReceipt,
+)
+
+
+class TokenClient(BaseClient):
+    """`TokenService`'s methods, replies and errors, over HTTP. Thread-safe."""
+
+    def count(self, /, **fields: Unpack[CountFields]) -> Count:
+        return self._post("/count", fields, Count)
+
+    def count_batch(self, /, **fields: Unpack[BatchFields]) -> BatchCount:
+        return self._post("/count/batch", fields, BatchCount)
+
+    def report_usage(self, /, **fields: Unpack[UsageFields]) -> UsageReceipt:
+        return self._post("/feedback/usage", fields, UsageReceipt)
+
+    def report_error(self, /, **fields: Unpack[ErrorFields]) -> ErrorReceipt:
+        return self._post("/feedback/error", fields, ErrorReceipt)
+
+    def get_model(self, model: str, gateway: str | None = None) -> ModelInfo:
+        return reply_of(self._send("GET", self._endpoint.path("models", model, gateway)), ModelInfo)
+
+    def override_model(self, /, model: str, gateway: str | None = None, **fields: Unpack[OverrideFields]) -> ModelInfo:
+        return reply_of(self._send("PUT", self._endpoint.path("models", model, gateway), encode(fields)), ModelInfo)
+
+    def list_calibrations(self, gateway: str | None = None) -> CalibrationList:
+        return reply_of(self._send("GET", self._endpoint.path("calibrations", None, gateway)), CalibrationList)
+
+    def get_calibration(self, model: str, gateway: str | None = None) -> CalibrationDetail:
+        return reply_of(self._send("GET", self._endpoint.path("calibrations", model, gateway)), CalibrationDetail)
+
+    def delete_calibration(self, model: str, gateway: str | None = None) -> None:
+        self._send("DELETE", self._endpoint.path("calibrations", model, gateway))
+
+    def check_summarize(self, /, **fields: Unpack[SummarizeFields]) -> SummaryCheck:
+        return self._post("/checks/summarize", fields, SummaryCheck)
+
+    def check_cache_drop(self, /, **fields: Unpack[CacheDropFields]) -> CacheCheck:
+        return self._post("/checks/cache-drop", fields, CacheCheck)
+
+    def plan_context(self, conversation: str, /, **fields: Unpack[ContextFields]) -> ContextPlan:
+        return self._post(conversation_path(conversation, "context"), fields, ContextPlan)
+
+    def rollback_context(self, conversation: str, /, **fields: Unpack[RollbackFields]) -> Rollback:
+        return self._post(conversation_path(conversation, "rollback"), fields, Rollback)
+
+    def observe_events(self, conversation: str, /, **fields: Unpack[EventsFields]) -> CacheNotices:
+        return self._post(conversation_path(conversation, "events"), fields, CacheNotices)
+
+    def delete_conversation(self, conversation: str, /) -> None:
+        self._send("DELETE", conversation_path(conversation))
+
+    def flush(self, timeout: float = FLUSH_SECONDS) -> bool:
+        """Wait until wrapped clients' reports have been sent or given up. False if the time ran out first."""
+        return self._outbox.flush(timeout)
+
+    def close(self) -> None:
+        """Flush, then close the connections. Wrapped clients go on working, and report no more."""
+        self._outbox.close()
+        self._http.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _connect(self) -> None:
+        self._http = httpx2.Client(**self._endpoint.http_options())
+
+    def _post(self, path: str, fields: Mapping[str, Any], kind: type[Reply]) -> Reply:
+        return reply_of(self._send("POST", path, self._endpoint.body(fields)), kind)
+
+    def _send(self, method: str, path: str, body: bytes | None = None) -> httpx2.Response:
+        with self._endpoint.reaching():
+            return checked(self._http.request(method, path, content=body))
