@@ -1,22 +1,30 @@
 UV := .tools/bin/uv
 # Claude's tokenizer needs Python 3.12, so 3.11 is the last resort.
 PYTHON = $(shell $(UV) python find --system --no-project '>=3.12' 2>/dev/null || command -v python3)
+CLIENT := clients/typescript
+NODE_MODULES := $(CLIENT)/node_modules/.package-lock.json
 
 .PHONY: run test lint install
 
 run: install
 	.venv/bin/tokensvc serve $(ARGS)
 
-test: install
+# ARGS picks Python tests, so with it the TypeScript ones are left out.
+test: install $(NODE_MODULES)
+	$(if $(ARGS),,npm --prefix $(CLIENT) test)
 	.venv/bin/pytest $(ARGS)
 
-lint: install
+lint: install $(NODE_MODULES)
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	npm --prefix $(CLIENT) run lint
 
 install: $(UV)
 	$(UV) sync --quiet --locked --python $(PYTHON)
+
+$(NODE_MODULES): $(CLIENT)/package-lock.json
+	cd $(CLIENT) && npm ci --include=dev --ignore-scripts --no-audit --no-fund
 
 $(UV):
 	python3 -m venv .tools

@@ -1,0 +1,3 @@
+export { TokensvcClient } from "./client.js";
+export { TokensvcError } from "./errors.js";
+export type * from "./types.js";
