@@ -20,14 +20,13 @@ from tokensvc.catalog import engines
 from tokensvc.catalog.families import UNKNOWN_FAMILY
 from tokensvc.catalog.fitted import STAND_INS_FILE, StandIn
 from tokensvc.catalog.vocabularies import known_vocabularies, locate_override
-from tokensvc.counting.features import STAND_IN_TRAITS, TEXT_TRAITS
+from tokensvc.counting.features import TEXT_TRAITS
 from tokensvc.counting.traits import add_traits
 
 Array = NDArray[np.float64]
 
 BUILT_IN = ("o200k_base", "cl100k_base")
 OPEN_WEIGHT = ("deepseek-v3", "qwen", "llama3", "llama4", "tekken")
-TRAITS = (*TEXT_TRAITS, *STAND_IN_TRAITS)
 SAMPLE_CHARACTERS = 6_000
 SAMPLES_PER_KIND = 300
 # A plain word is one token nearly everywhere, and editors count thousands of them one at a time.
@@ -55,13 +54,13 @@ def count_all(tokenizer: str, texts: list[str]) -> Array:
 def traits_of(text: str) -> list[float]:
     counts: dict[str, float] = {}
     add_traits(counts, text, detailed=True)
-    return [counts.get(trait, 0) for trait in TRAITS]
+    return [counts.get(trait, 0) for trait in TEXT_TRAITS]
 
 
 def fit_slopes(features: Array, truth: Array, weights: Array) -> tuple[Array, Array]:
     """Slopes, and the relative errors that they leave. None is negative, so no text can get a negative count."""
     relative = features / truth[:, None]
-    lower = [LEAST_TEXT_SLOPE] + [0.0] * len(TRAITS)
+    lower = [LEAST_TEXT_SLOPE] + [0.0] * len(TEXT_TRAITS)
     slopes = lsq_linear(relative * weights[:, None], weights, bounds=(lower, np.inf), method="bvls").x
     return slopes, relative @ slopes - 1
 
@@ -86,7 +85,7 @@ def fit_stand_ins(corpus: Path) -> dict[str, StandIn]:
             tokenizer=base,
             slopes={
                 key: round(float(slope), 4)
-                for key, slope in zip(("text", *TRAITS), slopes, strict=True)
+                for key, slope in zip(("text", *TEXT_TRAITS), slopes, strict=True)
                 if slope > 5e-5
             },
             error=round(spreads[base] + (spread if name == UNKNOWN_FAMILY else 0), 4),

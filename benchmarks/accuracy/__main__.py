@@ -2,7 +2,6 @@
 
 import os
 import sys
-from collections.abc import Iterable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import fmean
@@ -11,12 +10,12 @@ from tempfile import TemporaryDirectory
 import click
 
 from benchmarks.accuracy import recorded
-from benchmarks.accuracy.figure import Figure
 from benchmarks.accuracy.plot import plot_learning
 from benchmarks.accuracy.rivals import RIVALS, rival_estimates
 from benchmarks.accuracy.scenarios import Scenarios
 from benchmarks.accuracy.summarizing import BLIND_SETTING, SETTINGS, counters, play
 from benchmarks.environments import vocabulary_packages
+from benchmarks.figure import figure_table
 from benchmarks.recordings import is_scored, read_records
 from benchmarks.tables import DOCS, fill_in, table
 from tokensvc import TokenService
@@ -53,7 +52,7 @@ def _recorded(path: Path) -> dict[str, str]:
     plot_learning(scored, rivals, DOCS / "accuracy.svg")
     unspoiled = fmean(result.error for result in held_out.without_uncountable if is_scored(result.record))
     return {
-        "headline": _figures(f"{len(scored):,} scored calls of {len(records):,}", recorded.headline(held_out)),
+        "headline": figure_table(f"{len(scored):,} scored calls of {len(records):,}", recorded.headline(held_out)),
         "families": table(
             ("Family", "Calls", "No feedback", "With feedback", "Bound held"), recorded.family_rows(scored)
         ),
@@ -73,13 +72,13 @@ def _long(path: Path, gemma: Path | None) -> dict[str, str]:
     rivals = table(
         ("Mean error", "Calls", *RIVALS, *_OURS), list(recorded.rival_rows(results, rival_estimates(records)))[1:]
     )
-    return {"long": f"{_figures(f'{len(records)} long calls', figures)}\n\n{rivals}"}
+    return {"long": f"{figure_table(f'{len(records)} long calls', figures)}\n\n{rivals}"}
 
 
 def _scenarios(vocabularies: Path) -> dict[str, str]:
     sys.path.append(str(vocabularies))
     with TokenService(":memory:") as service:
-        return {"scenarios": _figures("Simulated", Scenarios(service, "qwen", "tekken").run())}
+        return {"scenarios": figure_table("Simulated", Scenarios(service, "qwen", "tekken").run())}
 
 
 def _summarizing(vocabularies: Path) -> dict[str, str]:
@@ -92,11 +91,6 @@ def _summarizing(vocabularies: Path) -> dict[str, str]:
             cells = [f"{tally.refusals} · {tally.early_summaries} of {tally.summaries}" for tally in tallies]
             rows.append([setting.name.capitalize(), *cells])
     return {"summarizing": table(("Simulated route: refusals · early summaries", *makers), rows)}
-
-
-def _figures(title: str, figures: Iterable[Figure]) -> str:
-    rows = [[f.name, f.measured, f.goal if f.is_met else f"**missed:** {f.goal}"] for f in figures]
-    return table((title, "Measured", "Goal"), rows)
 
 
 if __name__ == "__main__":

@@ -8,8 +8,8 @@ from pathlib import Path
 from statistics import fmean, median, quantiles
 from tempfile import TemporaryDirectory
 
-from benchmarks.accuracy.figure import Figure
 from benchmarks.accuracy.rivals import RivalEstimates
+from benchmarks.figure import Figure
 from benchmarks.recordings import Record, Replayed, is_scored, replay
 from scripts.fit_priors import fit_priors
 from tokensvc import TokenService

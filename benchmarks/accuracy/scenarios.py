@@ -6,7 +6,7 @@ from itertools import islice
 from random import Random
 from statistics import fmean, median
 
-from benchmarks.accuracy.figure import Figure
+from benchmarks.figure import Figure
 from benchmarks.simulation import texts
 from benchmarks.simulation.conversations import Conversation, Request, mixed_traffic
 from benchmarks.simulation.gateway import Gateway

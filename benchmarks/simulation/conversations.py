@@ -10,7 +10,7 @@ from benchmarks.simulation import texts
 Request = dict[str, Any]
 
 _TOOL_NAMES = ("read_file", "run_command", "search", "edit_file", "list_files", "fetch_page", "query", "run_tests")
-_USUAL_MIX = (4.0, 1.5, 1.5, 2.0, 1.0)  # in the order of texts.KINDS
+USUAL_MIX = (4.0, 1.5, 1.5, 2.0, 1.0)  # in the order of texts.KINDS
 
 
 def agent_tools(random: Random) -> list[dict[str, Any]]:
@@ -31,7 +31,7 @@ class Conversation:
 
     def __init__(self, seed: int, agent: int = 0, turn_characters: int = 8000, rewrites_system: bool = False) -> None:
         self._random = Random(seed)
-        self._mix = [self._random.gammavariate(share, 1.0) for share in _USUAL_MIX]
+        self._mix = [self._random.gammavariate(share, 1.0) for share in USUAL_MIX]
         self._turn_characters = turn_characters
         self._rewrites_system = rewrites_system
         setup = Random(f"agent {agent}")

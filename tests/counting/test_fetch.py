@@ -32,7 +32,7 @@ def fetch(tmp_path, write_tokenizer):
         threading.Thread(target=server.serve_forever, daemon=True).start()
         environment = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
         environment |= {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "hf")}
-        command = [sys.executable, "-c", "from tokensvc.cli.tokenizers import tokenizers; tokenizers()", "fetch"]
+        command = [sys.executable, "-m", "tokensvc", "tokenizers", "fetch"]
         yield lambda *arguments: subprocess.run([*command, *arguments], env=environment, capture_output=True, text=True)
         server.shutdown()
 

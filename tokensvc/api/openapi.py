@@ -60,7 +60,9 @@ def _document(app: Litestar) -> dict[str, Any]:
     schemas = dict(zip(kinds, references, strict=True))
     paths: dict[str, dict[str, Any]] = {}
     for route, method, handler in operations:
-        paths.setdefault(route.path_format, {})[method] = _operation(route, handler, schemas)
+        paths.setdefault(route.path_format + handler.opt.get("path_suffix", ""), {})[method] = _operation(
+            route, handler, schemas
+        )
     return {
         "openapi": "3.1.0",
         "info": {"title": "tokensvc", "version": version("tokensvc")},

@@ -75,7 +75,7 @@ def how_to_get(name: str) -> str:
     known = known_vocabularies()[name]
     if known.engine == "ctok":
         return "run tokensvc on Python 3.12 or later"
-    ways = [f"pip install 'tokensvc[{known.extra}]'"] if known.extra else []
+    ways = [f"install tokensvc with its `{known.extra}` extra"] if known.extra else []
     ways += [f"tokensvc tokenizers fetch {name}"] if known.hub else []
     return "run " + " or ".join(f"`{way}`" for way in ways or [f"pip install {known.package}"])
 

@@ -4,7 +4,6 @@ import click
 
 from tokensvc.catalog.fetch import fetch as fetch_tokenizer
 from tokensvc.catalog.vocabularies import fetched_folder, how_to_get, known_vocabularies, locate
-from tokensvc.errors import TokensvcError
 
 
 @click.group()
@@ -32,8 +31,5 @@ def fetch(source: str, name: str | None, revision: str | None) -> None:
 
     SOURCE is a name from `list`, or OWNER/REPOSITORY. It is saved in $TOKENSVC_TOKENIZERS, or else your data folder.
     """
-    try:
-        path = fetch_tokenizer(source, name, revision)
-    except TokensvcError as error:
-        raise click.ClickException(str(error)) from None
+    path = fetch_tokenizer(source, name, revision)
     click.echo(f"Saved {path.parent.name} to {path}. A running service uses it after a restart.")

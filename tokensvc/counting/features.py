@@ -6,14 +6,12 @@ from tokensvc.counting.traits import BASIC_TRAITS, SCRIPT_TRAITS, WORD_TRAITS
 
 Kind = Literal["text", "tools", "media", "framing", "opaque"]
 
-# Counts of characters that explain how another tokenizer's count differs. These are measured for every model.
-TEXT_TRAITS = tuple(BASIC_TRAITS)
-# These are measured only for a stand-in tokenizer, whose fitted slopes use them.
-STAND_IN_TRAITS = (*WORD_TRAITS, *SCRIPT_TRAITS)
+# Counts of characters that explain how another tokenizer's count differs.
+TEXT_TRAITS = (*BASIC_TRAITS, *WORD_TRAITS, *SCRIPT_TRAITS)
 
 KINDS: dict[str, Kind] = {
     "text": "text",
-    **dict.fromkeys((*TEXT_TRAITS, *STAND_IN_TRAITS), "text"),
+    **dict.fromkeys(TEXT_TRAITS, "text"),
     "tool_schemas": "tools",
     "media": "media",
     "requests": "framing",

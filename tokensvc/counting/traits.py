@@ -51,10 +51,10 @@ def add_traits(counts: dict[str, float], text: str, detailed: bool) -> None:
     encoded = text.encode(errors="replace")
     classes = encoded.translate(_BYTE_TABLE)
     _add(counts, classes, BASIC_TRAITS)
+    if len(encoded) > len(text):
+        _add(counts, encoded.translate(_LEAD_TABLE), SCRIPT_TRAITS)
     if detailed:
         _add(counts, classes, WORD_TRAITS)
-        if len(encoded) > len(text):
-            _add(counts, encoded.translate(_LEAD_TABLE), SCRIPT_TRAITS)
 
 
 def _add(counts: dict[str, float], classes: bytes, traits: Mapping[str, tuple[bytes, ...]]) -> None:

@@ -1,6 +1,9 @@
 """One measured result beside its goal."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+
+from benchmarks.tables import table
 
 
 @dataclass(frozen=True)
@@ -17,3 +20,8 @@ class Figure:
     @classmethod
     def at_least(cls, name: str, share: float, goal: float) -> "Figure":
         return cls(name, f"{share:.2%}", f"≥ {goal * 100:g}%", share >= goal)
+
+
+def figure_table(title: str, figures: Iterable[Figure]) -> str:
+    rows = [[f.name, f.measured, f.goal if f.is_met else f"**missed:** {f.goal}"] for f in figures]
+    return table((title, "Measured", "Goal"), rows)

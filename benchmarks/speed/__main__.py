@@ -1,0 +1,56 @@
+"""Measure everything on the speed page, and write it in."""
+
+import os
+import platform
+from collections.abc import AsyncIterator
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+import psutil
+import uvloop
+
+from benchmarks.environments import LITELLM
+from benchmarks.figure import Figure, figure_table
+from benchmarks.speed import growth, ratios, servers
+from benchmarks.tables import DOCS, fill_in
+
+
+@click.command()
+@click.option("--names", type=click.IntRange(10), help="Instead, watch memory under this many different names.")
+def main(names: int | None) -> None:
+    """Regenerate docs/speed.md. Run it on an idle machine, with Python 3.12 or later."""
+    with TemporaryDirectory() as folder:
+        figures = uvloop.run(_collect(growth.many_names(Path(folder), names) if names else _speed(Path(folder))))
+    hardware = f"{os.cpu_count()} cores ({platform.machine()}), {psutil.virtual_memory().total / 2**30:.0f} GiB"
+    versions = f"Python {platform.python_version()}" + ("" if names else f", {LITELLM}")
+    text = f"{figure_table('Work', figures)}\n\nMeasured on {hardware}, {platform.system()}, {versions}."
+    fill_in(DOCS / "speed.md", {"memory" if names else "speed": text})
+
+
+async def _collect(figures: AsyncIterator[Figure]) -> list[Figure]:
+    collected = []
+    async for figure in figures:
+        click.echo(f"{figure.name}: {figure.measured}")
+        collected.append(figure)
+    return collected
+
+
+async def _speed(folder: Path) -> AsyncIterator[Figure]:
+    async with servers.tokensvc(folder / "speed.db") as ours, servers.bare() as bare, servers.litellm(folder) as peer:
+        for part in (
+            ratios.small_texts(ours, bare, peer),
+            ratios.conversations(ours, peer),
+            ratios.cold_claude(),
+            ratios.under_load(ours),
+            growth.request_size(ours),
+        ):
+            async for figure in part:
+                yield figure
+    for part in (ratios.launch(folder), growth.database_size(folder)):
+        async for figure in part:
+            yield figure
+
+
+if __name__ == "__main__":
+    main()

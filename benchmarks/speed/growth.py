@@ -1,0 +1,104 @@
+"""How time and memory grow with the request, the database and the number of names."""
+
+import sqlite3
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+
+from benchmarks.figure import Figure
+from benchmarks.speed import servers
+from benchmarks.speed.load import Connection, http_post, rate, seconds_for
+from benchmarks.speed.ratios import ROUND_SECONDS, in_turns, ratio
+from benchmarks.speed.servers import GPT, Running
+from benchmarks.speed.workloads import conversation, small_counts, usage_reports
+
+# Two runs of the same work differ by about this much.
+_NO_SLOWER = 0.95
+_REPORTS_PER_ROUTE = 1000
+
+
+async def request_size(ours: Running) -> AsyncIterator[Figure]:
+    async def milliseconds(seed: int, messages: int) -> float:
+        request = http_post("/count", {"model": GPT, "messages": conversation(seed, messages)})
+        return 1000 * await seconds_for(ours.port, request)
+
+    large, small = await in_turns(lambda n: milliseconds(3000 + n, 2000), lambda n: milliseconds(4000 + n, 200))
+    yield ratio("4 MB never seen: time ÷ that of 400 KB", large, small, "ms", most=12)
+
+
+async def database_size(folder: Path) -> AsyncIterator[Figure]:
+    """Databases are filled by copying one route that was really taught, as teaching them all would take an hour."""
+    taught = folder / "taught.db"
+    async with servers.tokensvc(taught) as server, Connection(server.port) as connection:
+        for report in islice(usage_reports(), _REPORTS_PER_ROUTE):
+            await connection.send(report)
+
+    async def rates(more: Path, fewer: Path, routes_in_use: tuple[int, int]) -> list[float]:
+        more_texts, fewer_texts = (small_counts(models=_names(routes)) for routes in routes_in_use)
+        async with servers.tokensvc(more) as one, servers.tokensvc(fewer) as other:
+            for server, texts in ((one, more_texts), (other, fewer_texts)):
+                async with Connection(server.port) as connection:
+                    for text in islice(texts, max(routes_in_use)):
+                        await connection.send(text)
+            return await in_turns(
+                lambda _: rate(one.port, more_texts, ROUND_SECONDS),
+                lambda _: rate(other.port, fewer_texts, ROUND_SECONDS),
+            )
+
+    million, tenth = _copied(taught, 1000), _copied(taught, 100)
+    more, fewer = await rates(million, tenth, (1, 1))
+    yield ratio("A million stored reports: count rate ÷ that with 100,000", more, fewer, "a second", least=_NO_SLOWER)
+    more, fewer = await rates(million, tenth, (1000, 100))
+    yield ratio("1,000 learned routes in use: count rate ÷ that with 100", more, fewer, "a second", least=_NO_SLOWER)
+
+    async def launch(database: Path) -> float:
+        async with servers.tokensvc(database) as server:
+            return server.seconds_to_first_count
+
+    full, empty = await in_turns(lambda _: launch(million), lambda _: launch(folder / "empty.db"), rounds=3)
+    yield ratio("A million stored reports: launch to first count ÷ that with none", full, empty, "s", most=2)
+
+
+async def many_names(folder: Path, number: int) -> AsyncIterator[Figure]:
+    history = [{"role": role, "content": "hello"} for role in ("user", "assistant") * 4]
+    floods: dict[str, Callable[[int], bytes]] = {
+        "model names, counting": lambda n: http_post("/count", {"model": f"model-{n}", "text": "hello"}),
+        "clients, each refused": lambda n: http_post(
+            "/feedback/error", {"model": GPT, "client": f"client-{n}", "error": "Prompt is too long"}
+        ),
+        "conversations, each cut": lambda n: http_post(
+            f"/conversations/{n}/context", {"policy": "cline", "messages": history, "usage": {"prompt_tokens": 120_000}}
+        ),
+    }
+    for name, request_of in floods.items():
+        requests: Iterator[bytes] = map(request_of, range(number))
+        async with servers.tokensvc(folder / "names.db") as server, Connection(server.port) as connection:
+            for request in islice(requests, number // 10):
+                await connection.send(request)
+            early = server.megabytes
+            for request in requests:
+                await connection.send(request)
+            yield ratio(f"{number:,} {name}: memory ÷ that after a tenth", server.megabytes, early, "MB", most=1.1)
+
+
+def _names(routes: int) -> tuple[str, ...]:
+    return (GPT, *(f"copy-{number}/{GPT}" for number in range(1, routes)))
+
+
+def _copied(taught: Path, routes: int) -> Path:
+    path = taught.with_name(f"{routes}-routes.db")
+    with closing(sqlite3.connect(taught)) as source, closing(sqlite3.connect(path)) as copy:
+        source.backup(copy)
+        for id, name in enumerate(_names(routes)[1:], 2):
+            copy.execute(
+                "INSERT INTO routes SELECT ?, gateway, ?, sequence, tick, summary FROM routes WHERE id = 1", (id, name)
+            )
+            for table, columns in (
+                ("snapshots", "sequence, state"),
+                ("observations", "sequence, observation, outcome"),
+                ("receipts", "id_digest, at, outcome"),
+            ):
+                copy.execute(f"INSERT INTO {table} SELECT ?, {columns} FROM {table} WHERE route_id = 1", (id,))
+        copy.commit()
+    return path

@@ -1,0 +1,133 @@
+"""tokensvc beside a bare route, LiteLLM and ctok. Contestants take turns, and each figure is a median of rounds."""
+
+import asyncio
+from collections.abc import AsyncIterator, Awaitable, Callable
+from pathlib import Path
+from statistics import median, quantiles
+from time import perf_counter
+
+from benchmarks.figure import Figure
+from benchmarks.speed import servers
+from benchmarks.speed.load import Connection, http_post, latencies_during, paced, rate, seconds_for
+from benchmarks.speed.servers import CLAUDE, GPT, LITELLM_PATH, Running
+from benchmarks.speed.workloads import conversation, small_counts, usage_reports
+
+ROUNDS = 7
+ROUND_SECONDS = 1.5
+_REPORTS_PER_SECOND = 100
+
+
+async def in_turns(*contestants: Callable[[int], Awaitable[float]], rounds: int = ROUNDS) -> list[float]:
+    """Each contestant is given the round's number. The first round only warms up."""
+    results = [[await contestant(round) for contestant in contestants] for round in range(rounds + 1)]
+    return [median(column) for column in zip(*results[1:], strict=True)]
+
+
+def ratio(name: str, ours: float, theirs: float, unit: str, *, least: float = 0.0, most: float = 0.0) -> Figure:
+    """`ours` ÷ `theirs`, against one bound."""
+    digits = 0 if min(ours, theirs) >= 100 else 1 if min(ours, theirs) >= 10 else 2
+    measured = f"**{ours / theirs:.2f}×** ({ours:,.{digits}f} ÷ {theirs:,.{digits}f} {unit})"
+    if least:
+        return Figure(name, measured, f"≥ {least:g}×", ours / theirs >= least)
+    return Figure(name, measured, f"≤ {most:g}×", ours / theirs <= most)
+
+
+async def small_texts(ours: Running, bare: Running, peer: Running) -> AsyncIterator[Figure]:
+    texts, prompts = small_counts(), small_counts(LITELLM_PATH, "prompt")
+    rates = await in_turns(
+        lambda _: rate(ours.port, texts, ROUND_SECONDS),
+        lambda _: rate(bare.port, texts, ROUND_SECONDS),
+        lambda _: rate(peer.port, prompts, ROUND_SECONDS),
+    )
+    yield ratio("200-byte texts: our rate ÷ the bare route's", rates[0], rates[1], "a second", least=0.7)
+    yield ratio("200-byte texts: our rate ÷ LiteLLM's", rates[0], rates[2], "a second", least=20)
+
+
+async def conversations(ours: Running, peer: Running) -> AsyncIterator[Figure]:
+    async def both(model: str, messages_of: Callable[[int], object]) -> list[float]:
+        async def milliseconds(port: int, path: str, round: int) -> float:
+            return 1000 * await seconds_for(port, http_post(path, {"model": model, "messages": messages_of(round)}))
+
+        return await in_turns(
+            lambda round: milliseconds(peer.port, LITELLM_PATH, round),
+            lambda round: milliseconds(ours.port, "/count", round),
+            rounds=3 * ROUNDS,
+        )
+
+    history = conversation(0)
+    for model in (GPT, CLAUDE):
+        theirs, mine = await both(model, lambda round: [*history, *conversation(1000 + round, 1)])
+        yield ratio(f"400 KB again with one new message, {model}: LiteLLM's time ÷ ours", theirs, mine, "ms", least=10)
+    theirs, mine = await both(GPT, lambda round: conversation(1 + round))
+    yield ratio(f"400 KB never seen, {GPT}: LiteLLM's time ÷ ours", theirs, mine, "ms", least=1.5)
+
+
+async def cold_claude() -> AsyncIterator[Figure]:
+    """Each round starts a new server, so that no word is remembered from an earlier one."""
+    import ctok
+
+    frame = ctok.token_count("a", version="3.0") - 1
+    totals: dict[int, int] = {}
+
+    async def plain(round: int) -> float:
+        messages, started = conversation(round), perf_counter()
+        totals[round] = sum(ctok.token_count(message["content"], version="3.0") - frame for message in messages)
+        return 1000 * (perf_counter() - started)
+
+    async def ours(round: int) -> float:
+        messages = conversation(round)
+        async with servers.tokensvc(":memory:") as server, Connection(server.port) as connection:
+            await connection.ask("/count", model=CLAUDE, text="hello")
+            seconds = await connection.seconds(http_post("/count", {"model": CLAUDE, "messages": messages}))
+            batch = await connection.ask("/count/batch", model=CLAUDE, items=[m["content"] for m in messages])
+        if batch["total"] != totals[round]:
+            raise AssertionError(f"tokensvc counts {batch['total']} and ctok {totals[round]}")
+        return 1000 * seconds
+
+    theirs, mine = await in_turns(plain, ours, rounds=3)
+    yield ratio(f"400 KB never seen, {CLAUDE}: ctok's time ÷ ours, same count", theirs, mine, "ms", least=3)
+
+
+async def under_load(ours: Running) -> AsyncIterator[Figure]:
+    texts, reports = small_counts(), usage_reports()
+
+    async def slowest(work: Awaitable[object]) -> float:
+        return 1000 * quantiles(await latencies_during(ours.port, texts, work), n=100)[-1]
+
+    def huge(round: int) -> bytes:
+        return http_post("/count", {"model": CLAUDE, "messages": conversation(2000 + round, 500, 10_000)})
+
+    busy, idle = await in_turns(
+        lambda round: slowest(seconds_for(ours.port, huge(round))), lambda _: slowest(asyncio.sleep(2)), rounds=3
+    )
+    yield ratio("Small counts beside a 5 MB Claude request: 99th percentile ÷ idle", busy, idle, "ms", most=10)
+
+    async def rate_beside_reports(_: int) -> float:
+        counted, reported = await asyncio.gather(
+            rate(ours.port, texts, 2 * ROUND_SECONDS), paced(ours.port, reports, _REPORTS_PER_SECOND, 2 * ROUND_SECONDS)
+        )
+        report_rates.append(reported)
+        return counted
+
+    report_rates: list[float] = []
+    busy, idle = await in_turns(rate_beside_reports, lambda _: rate(ours.port, texts, ROUND_SECONDS))
+    name = f"Small counts beside {median(report_rates):.0f} reports a second: rate ÷ idle"
+    yield ratio(name, busy, idle, "a second", least=0.7)
+
+
+async def launch(folder: Path) -> AsyncIterator[Figure]:
+    megabytes = {}
+
+    async def ours(_: int) -> float:
+        async with servers.tokensvc(folder / "launch.db") as server:
+            megabytes["ours"] = server.megabytes
+            return server.seconds_to_first_count
+
+    async def peer(_: int) -> float:
+        async with servers.litellm(folder) as server:
+            megabytes["peer"] = server.megabytes
+            return server.seconds_to_first_count
+
+    mine, theirs = await in_turns(ours, peer, rounds=3)
+    yield ratio("Launch to first count: our time ÷ LiteLLM's", mine, theirs, "s", most=0.2)
+    yield ratio("Memory at that point: ours ÷ LiteLLM's", megabytes["ours"], megabytes["peer"], "MB", most=0.5)

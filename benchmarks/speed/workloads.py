@@ -1,0 +1,55 @@
+"""The simulated requests that are timed."""
+
+from collections.abc import Callable, Iterator
+from itertools import count, cycle
+from random import Random
+
+from benchmarks.simulation import texts
+from benchmarks.simulation.conversations import USUAL_MIX
+from benchmarks.simulation.gateway import Gateway
+from benchmarks.speed.load import http_post
+from benchmarks.speed.servers import GPT
+
+Messages = list[dict[str, str]]
+
+_SERIAL = "########"
+_serials = count()
+
+
+def conversation(seed: int, messages: int = 200, characters: int = 2000) -> Messages:
+    """Code, JSON, logs, prose and other languages. No two messages are the same, even across seeds."""
+    random = Random(seed)
+    return [
+        {
+            "role": "assistant" if index % 2 else "user",
+            "content": f"{seed} {index} {random.choices(texts.KINDS, USUAL_MIX)[0](random, characters)}",
+        }
+        for index in range(messages)
+    ]
+
+
+def small_counts(path: str = "/count", field: str = "text", models: tuple[str, ...] = (GPT,)) -> Iterator[bytes]:
+    """200 bytes of code or prose each, all different."""
+    random = Random(0)
+    kinds: list[Callable[[Random, int], str]] = [texts.code, texts.prose]
+    patterns = [
+        http_post(path, {"model": model, field: _SERIAL + random.choice(kinds)(random, 200 - len(_SERIAL))})
+        for model, _ in zip(cycle(models), range(2000))
+    ]
+    return _numbered(patterns)
+
+
+def usage_reports(models: tuple[str, ...] = (GPT,)) -> Iterator[bytes]:
+    """Conversations of 4 KB whose last message is new, from a gateway that counts about a fifth higher."""
+    gateway, patterns = Gateway("o200k_base", hidden_tokens=300, factor=1.2), []
+    for model, seed in zip(cycle(models), range(max(200, len(models)))):
+        request = {"messages": [*conversation(seed, 4, 1000), {"role": "user", "content": _SERIAL}]}
+        usage = {"prompt_tokens": gateway.size(request)}
+        patterns.append(
+            http_post("/feedback/usage", {"model": model, "id": _SERIAL, "request": request, "usage": usage})
+        )
+    return _numbered(patterns)
+
+
+def _numbered(patterns: list[bytes]) -> Iterator[bytes]:
+    return (pattern.replace(_SERIAL.encode(), b"%08d" % next(_serials)) for pattern in cycle(patterns))
