@@ -215,6 +215,15 @@ def test_the_fragment_budget_leaves_room_for_the_overhead(service):
     assert 99_000 < service.get_model(MODEL).fragment_budget < 103_000
 
 
+def test_the_fragment_budget_admits_a_prompt_that_was_just_accepted(service):
+    service.override_model(MODEL, max_input_tokens=20_000)
+    request = chat(*[2000] * 7)
+    service.report_usage(model=MODEL, request=request, prompt_tokens=18_700)
+
+    fragments = service.count_batch(model=MODEL, items=[{"message": message} for message in request["messages"]])
+    assert fragments.total < service.get_model(MODEL).fragment_budget < 20_000
+
+
 @given(st.lists(st.tuples(st.integers(0, 300), st.integers(0, 3), st.integers(0, 200_000)), max_size=8))
 def test_counts_keep_their_invariants_whatever_is_reported(reports):
     with TokenService(":memory:") as service:

@@ -12,7 +12,7 @@ from tokensvc.catalog import Profile
 from tokensvc.counting.measure import MEASURE_VERSION
 from tokensvc.wire.replies import Basis
 
-_MOST_BUDGET_MARGIN = 0.2
+_NARROW_BUDGET_MARGIN, _MOST_BUDGET_MARGIN = 0.02, 0.2
 
 
 class Estimate(Struct, frozen=True, gc=False):
@@ -54,9 +54,12 @@ def predict_plain(state: RouteState, profile: Profile, raw: float) -> Prediction
     return replace(state.calibration, anchors=Anchors()).predict(sample, profile.prior(sample.format))
 
 
-def fragment_budget(state: RouteState, profile: Profile, max_input_tokens: int) -> int:
+def fragment_budget(state: RouteState, profile: Profile, max_input_tokens: int, now: int) -> int:
     """What an editor's fragments may add up to: the limit less the overhead, and the margin of a prompt that large."""
     room = max(0.0, max_input_tokens - max(0.0, state.calibration.offset))
     full = predict_plain(state, profile, room)
     margin = min(full.margin / max(full.estimate, 1.0), _MOST_BUDGET_MARGIN)
+    # A wide margin must not make the editor cut a prompt that has just been accepted.
+    unproven = 1.0 - state.limits.largest_success(now) / max(max_input_tokens, 1)
+    margin = min(margin, max(unproven / 2, _NARROW_BUDGET_MARGIN))
     return max(0, int(room - margin * max_input_tokens))

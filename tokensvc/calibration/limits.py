@@ -79,6 +79,9 @@ class Limits(Struct, frozen=True, dict=True):
             return _configured("catalog", profile.context_window, profile.max_input_tokens, profile)
         return Limit("editor", input_cap=editor_limit) if editor_limit else None
 
+    def largest_success(self, now: int) -> int:
+        return max((success.size for success in self.successes if now < success.at + HOUR), default=0)
+
     def refusal_of(self, sample: Sample, raw: float, now: int) -> Refusal | None:
         """The newest refusal that tells against this request."""
         for refusal in reversed(self.refusals):
@@ -123,8 +126,7 @@ class Limits(Struct, frozen=True, dict=True):
             if room is not None and is_firm and size >= _NEAR_THE_LIMIT * room:
                 least_size = room + 1
             elif room is None or size <= room:
-                succeeded = max((s.size for s in self.successes if at < s.at + HOUR), default=0)
-                guess = max(int(_GUESSED_SHARE * size), succeeded, 1)
+                guess = max(int(_GUESSED_SHARE * size), self.largest_success(at), 1)
                 learned = LearnedLimit(Limit("guessed", input_cap=min(guess, room or guess)), at, at + HOUR)
         if sample is None:
             return structs.replace(self, learned=learned)

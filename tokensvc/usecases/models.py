@@ -38,7 +38,7 @@ def describe_model(route: Route, now: int) -> ModelInfo:
         tokenizer=profile.tokenizer,
         context_window=window,
         max_input_tokens=room,
-        fragment_budget=None if room is None else fragment_budget(state, profile, room),
+        fragment_budget=None if room is None else fragment_budget(state, profile, room, now),
         sources=Sources(profile.tokenizer_source, window_source, limit.source if limit else None),
         revision=state.fragments.revision(now),
         warnings=list(route.warnings),

@@ -133,8 +133,7 @@ for (const [wording, refusal] of Object.entries(REFUSALS)) {
       assert((calls.at(-1)?.size ?? 0) > 0.9 * LIMIT);
     });
 
-    const todo = followsBudget && wording === "without numbers" && "the budget falls below the prompt just accepted";
-    test(`the next render prunes after ${variant}`, { todo }, async (t) => {
+    test(`the next render prunes after ${variant}`, async (t) => {
       const { render, send, calls } = await openEditor(t, refusal, followsBudget);
       const history = turnsOf(8, 2000);
 
