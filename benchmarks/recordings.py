@@ -1,19 +1,18 @@
 """Recorded calls, and replaying them through the service: count each one, then report it."""
 
-import gzip
 import json
-import lzma
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 from tokensvc import TokenService
+from tokensvc.logs import LEAST_SCORED_TOKENS
+from tokensvc.logs.calls import Call
+from tokensvc.logs.calls import Record as Record
+from tokensvc.logs.evaluation import is_fit_to_score
+from tokensvc.logs.files import read_text
 from tokensvc.wire.replies import Count
-
-Record = dict[str, Any]
-
-LEAST_SCORED_TOKENS = 200
 
 
 @dataclass(frozen=True)
@@ -39,21 +38,16 @@ class Replayed:
 
 
 def read_records(path: Path) -> list[Record]:
-    with {".gz": gzip.open, ".xz": lzma.open}.get(path.suffix, open)(path, "rb") as lines:  # type: ignore[operator]
-        return [json.loads(line) for line in lines if line.strip()]
+    with path.open("rb") as file:
+        return [json.loads(line) for line in read_text(file, str(path)).split("\n") if line.strip()]
 
 
 def is_scored(record: Record) -> bool:
-    has_media = {"image", "document"} & set(record.get("tags", ()))
-    return bool(record.get("countable", True) and record["prompt_tokens"] >= LEAST_SCORED_TOKENS and not has_media)
+    return is_fit_to_score(record, record["prompt_tokens"], LEAST_SCORED_TOKENS)
 
 
 def replay(service: TokenService, records: Iterable[Record]) -> Iterator[Replayed]:
-    accepted: dict[tuple[str, str], int] = {}
-    for record in records:
-        route = record.get("provider", "default"), record["model"]
-        call = {"gateway": route[0], "model": route[1], "request": record["request"], "format": record.get("format")}
-        yield Replayed(record, service.count(**call), accepted.get(route, 0))
-        # The usage object is read as a user's would be, with all its traps.
-        size = {"usage": record["usage"]} if record.get("usage") else {"prompt_tokens": record["prompt_tokens"]}
-        accepted[route] = accepted.get(route, 0) + service.report_usage(**call, **size).accepted
+    accepted: Counter[tuple[str, str]] = Counter()
+    for call in map(Call.of, records):
+        yield Replayed(call.record, call.count(service), accepted[call.route])
+        accepted[call.route] += call.report(service).accepted

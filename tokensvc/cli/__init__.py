@@ -1,10 +1,16 @@
 """The `tokensvc` command."""
 
+import io
+import sys
 from typing import Any
 
 import click
 
 from tokensvc.cli.count import count
+from tokensvc.cli.evaluate import evaluate
+from tokensvc.cli.importing import import_log
+from tokensvc.cli.output import printable
+from tokensvc.cli.report import report
 from tokensvc.cli.serve import serve
 from tokensvc.cli.tokenizers import tokenizers
 from tokensvc.errors import TokensvcError
@@ -12,14 +18,19 @@ from tokensvc.errors import TokensvcError
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            # A Windows pipe cannot encode every model's name.
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             return super().invoke(ctx)
         except TokensvcError as error:
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException("\n".join(map(printable, str(error).split("\n")))) from None
 
 
 @click.group(
-    cls=_Commands, commands=[serve, count, tokenizers], context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Commands,
+    commands=[serve, count, report, import_log, evaluate, tokenizers],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="tokensvc")
 def main() -> None:

@@ -1,17 +1,24 @@
 """`tokensvc count`."""
 
 import json
+import re
 import sys
-from typing import Any, BinaryIO
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 import click
 import msgspec
 
-from tokensvc.cli.files import decode_text
-from tokensvc.cli.options import database_option
+from tokensvc.cli.options import database_option, name_of
+from tokensvc.cli.output import percent, print_table, printable, warn
 from tokensvc.errors import InvalidInputError
+from tokensvc.logs.files import read_text
 
-_REQUEST_KEYS = {"messages", "input", "contents", "request"}
+if TYPE_CHECKING:
+    from tokensvc.wire.replies import Count
+
+_REQUEST_KEYS = ("messages", "input", "contents", "request")
+_LIKE_A_REQUEST = re.compile(rf'\s*\{{.*?"({"|".join(_REQUEST_KEYS)})"\s*:', re.DOTALL)
 
 
 @click.command()
@@ -33,28 +40,56 @@ def count(
     from tokensvc.service import TokenService
 
     with TokenService(database) as service:
-        for file in files or (sys.stdin.buffer,):
-            name = click.format_filename(getattr(file, "name", "-"))
-            fields = _subject(decode_text(file.read(), name), as_text)
+        for number, file in enumerate(files or (sys.stdin.buffer,)):
+            name = name_of(file)
+            text = read_text(file, name)
+            fields = {"text": text} if as_text else _subject(text, name)
             fields |= {key: value for key, value in (("model", model), ("gateway", gateway)) if value}
             try:
-                result = service.count(**fields)
+                result = service.count(**{**fields, "detail": True})
             except InvalidInputError as error:
-                cause = (
-                    "--model is required, as the input names none" if error.field == "model" and not model else error
-                )
-                raise click.ClickException(f"{name}: {cause}") from None
+                is_unnamed = error.field == "model" and error.cause.startswith("is required")
+                cause = "--model is required, as the input names none" if is_unnamed else str(error)
+                raise InvalidInputError(name, cause) from None
             if as_json:
                 click.echo(msgspec.json.encode(result))
                 continue
-            click.echo(f"{result.tokens}\t{name}")
+            click.secho(("\n" if number else "") + printable(name), bold=True)
+            print_table(("part", "tokens", "share"), _rows(result), words=("part",))
+            click.echo(f"\n{printable(_verdict(result))}")
             for warning in result.warnings:
-                click.echo(f"{name}: {warning}", err=True)
+                warn(f"{name}: {warning}")
 
 
-def _subject(text: str, as_text: bool) -> dict[str, Any]:
+def _subject(text: str, name: str) -> dict[str, Any]:
     try:
-        body = None if as_text else json.loads(text)
-    except (ValueError, RecursionError):
+        body = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        if _LIKE_A_REQUEST.match(text):
+            cause = f"looks like a request but is not valid JSON ({error}); mend it, or pass --text"
+            raise InvalidInputError(name, cause) from None
         body = None
     return body if isinstance(body, dict) and body.keys() & _REQUEST_KEYS else {"text": text}
+
+
+def _rows(result: "Count") -> Iterator[tuple[str, str, str]]:
+    parts = [("text", result.estimate)]
+    if detail := result.detail:
+        shares = {
+            "tools": [(f"  {tool.name}", tool.tokens) for tool in detail.tools],
+            "messages": [
+                (f"  {each.role}" if each.index is None else f"  {each.index} {each.role}", each.tokens)
+                for each in detail.messages
+            ],
+        }
+        sections = msgspec.structs.asdict(result.breakdown).items()
+        parts = [row for name, tokens in sections if tokens for row in ((name, tokens), *shares.get(name, ()))]
+    for name, tokens in (*parts, ("estimate", result.estimate)):
+        yield name, f"{tokens:,}", percent(tokens / result.estimate if result.estimate else None)
+
+
+def _verdict(result: "Count") -> str:
+    budget = f"Budget {result.tokens:,} tokens ({result.basis}, {result.tokenizer})."
+    if result.max_input_tokens is None:
+        return f"{budget} No limit is known."
+    return f"{budget} That {'fits' if result.fits else 'is over'} the limit of {result.max_input_tokens:,}."

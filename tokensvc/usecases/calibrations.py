@@ -9,6 +9,7 @@ from tokensvc.errors import NotFoundError
 from tokensvc.storage import routes as stored
 from tokensvc.storage.database import Database
 from tokensvc.storage.routes import RouteKey
+from tokensvc.usecases.attention import by_attention
 from tokensvc.usecases.route import Route, decode_observation
 from tokensvc.usecases.route_book import RouteBook
 from tokensvc.usecases.summaries import as_of, summarize
@@ -21,7 +22,8 @@ _FIT_STEPS = 12
 def list_calibrations(database: Database, gateway: str | None, now: int) -> CalibrationList:
     with database.read() as connection:
         rows = stored.read_summaries(connection, gateway)
-    return CalibrationList([as_of(msgspec.json.decode(row, type=CalibrationSummary), now) for row in rows])
+    summaries = (as_of(msgspec.json.decode(row, type=CalibrationSummary), now) for row in rows)
+    return CalibrationList(sorted(summaries, key=by_attention))
 
 
 def show_calibration(database: Database, routes: RouteBook, key: RouteKey, now: int) -> CalibrationDetail:

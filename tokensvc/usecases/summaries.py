@@ -2,6 +2,7 @@
 
 from msgspec.structs import replace
 
+from tokensvc.usecases.attention import concerns_of
 from tokensvc.usecases.route import Route
 from tokensvc.wire.replies import CalibrationSummary, LearnedLimitInfo
 
@@ -35,5 +36,7 @@ def summarize(route: Route) -> CalibrationSummary | None:
 
 
 def as_of(summary: CalibrationSummary, now: int) -> CalibrationSummary:
-    has_expired = summary.learned_limit and now >= summary.learned_limit.expires_at
-    return replace(summary, learned_limit=None) if has_expired else summary
+    """Add what depends on the time, and so cannot be stored."""
+    if summary.learned_limit and now >= summary.learned_limit.expires_at:
+        summary = replace(summary, learned_limit=None)
+    return replace(summary, attention=list(concerns_of(summary, now)))

@@ -118,7 +118,17 @@ class LearnedLimitInfo(Struct, frozen=True):
     expires_at: int
 
 
-class CalibrationSummary(Struct, frozen=True):
+ConcernKind = Literal["drift", "refused", "undercounted", "noisy", "set_aside", "miscounted"]
+
+
+class Concern(Struct, frozen=True):
+    """A reason to look at a route. A route lists its gravest first."""
+
+    kind: ConcernKind
+    message: str
+
+
+class CalibrationSummary(Struct, frozen=True, kw_only=True):
     """Errors are mean fractions of the reported size over the last 100 samples, each predicted before learning."""
 
     model: str
@@ -135,9 +145,12 @@ class CalibrationSummary(Struct, frozen=True):
     set_aside: int
     drift: Drift | None
     updated_at: int
+    attention: list[Concern] = []
 
 
 class CalibrationList(Struct, frozen=True):
+    """What needs attention comes first."""
+
     calibrations: list[CalibrationSummary]
 
 
@@ -163,7 +176,7 @@ class FitPoint(Struct, frozen=True):
     tokens: int
 
 
-class CalibrationDetail(CalibrationSummary, frozen=True):
+class CalibrationDetail(CalibrationSummary, frozen=True, kw_only=True):
     """Observations come oldest first."""
 
     observations: list[ObservationInfo]

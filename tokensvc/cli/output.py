@@ -1,0 +1,46 @@
+"""Print for a terminal. Whatever came from users stays text: neither Rich's markup nor an escape code."""
+
+import shutil
+import sys
+from collections.abc import Collection, Iterable, Sequence
+
+import click
+
+# Narrower than this, a table would be all line breaks, so it is left to the terminal to wrap it.
+_LEAST_WIDTH = 120
+_UNLIMITED_WIDTH = 10_000
+
+
+def printable(text: str) -> str:
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
+def warn(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def percent(share: float | None, digits: int = 1) -> str:
+    return "-" if share is None else f"{share:.{digits}%}"
+
+
+def plural(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], words: Collection[str]) -> None:
+    """The columns named in `words` are set left and may fold. The others hold figures."""
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for name in header:
+        table.add_column(name, justify="left" if name in words else "right", no_wrap=name not in words, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    width = max(shutil.get_terminal_size().columns, _LEAST_WIDTH) if sys.stdout.isatty() else _UNLIMITED_WIDTH
+    console = Console(width=width)
+    with console.capture() as drawn:
+        console.print(table)
+    click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))

@@ -1,0 +1,100 @@
+"""Score a log: predict each call, then learn from it."""
+
+from collections import defaultdict
+from statistics import fmean, median, quantiles
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from tokensvc.logs.calls import Call, Record
+from tokensvc.service import TokenService
+from tokensvc.storage.routes import RouteKey
+from tokensvc.wire.replies import UsageReceipt
+
+_MEDIA_TAGS = ("image", "document")
+
+
+class Score(NamedTuple):
+    error_before: float
+    error_after: float
+    bound_held: bool
+
+
+class Accuracy(Struct, frozen=True):
+    """Errors are fractions of the reported size. Those that name no other statistic are means."""
+
+    scored: int
+    error_before: float | None = None
+    error_after: float | None = None
+    median_error_after: float | None = None
+    p90_error_after: float | None = None
+    bound_held: float | None = None
+
+
+class RouteAccuracy(Struct, frozen=True):
+    gateway: str
+    model: str
+    samples: int
+    factor: float
+    offset: int
+    accuracy: Accuracy
+
+
+class Results(Struct, frozen=True):
+    calls: int
+    accuracy: Accuracy
+    routes: list[RouteAccuracy]
+
+
+def is_fit_to_score(record: Record, reported: int, least_tokens: int) -> bool:
+    tags = record.get("tags")
+    has_media = isinstance(tags, list) and any(tag in _MEDIA_TAGS for tag in tags)
+    return record.get("countable") is not False and reported >= least_tokens and not has_media
+
+
+class Evaluation:
+    """`service` should start empty, and learns from every call."""
+
+    def __init__(self, service: TokenService, least_tokens: int) -> None:
+        self._service = service
+        self._least_tokens = least_tokens
+        self._calls = 0
+        self._scores: dict[RouteKey, list[Score]] = defaultdict(list)
+
+    def add(self, call: Call) -> None:
+        is_countable = not call.failed and call.fields.get("request") is not None
+        count = call.count(self._service) if is_countable else None
+        receipt = call.report(self._service)
+        if receipt.duplicate:
+            return
+        self._calls += 1
+        if not isinstance(receipt, UsageReceipt):
+            return
+        stated = call.record.get("prompt_tokens")
+        reported = stated if isinstance(stated, int) else receipt.prompt_tokens or 0
+        if is_fit_to_score(call.record, reported, self._least_tokens):
+            raw, estimate, bound = (count.raw, count.estimate, count.tokens) if count else self._foreseen(call.route)
+            score = Score(abs(raw - reported) / reported, abs(estimate - reported) / reported, bound >= reported)
+            self._scores[call.route].append(score)
+
+    def results(self) -> Results:
+        routes = []
+        for route in sorted(self._service.list_calibrations().calibrations, key=lambda r: (r.model, r.gateway)):
+            accuracy = _accuracy(self._scores[RouteKey(route.gateway, route.model)])
+            routes.append(
+                RouteAccuracy(route.gateway, route.model, route.samples, route.factor, route.offset, accuracy)
+            )
+        return Results(self._calls, _accuracy([score for own in self._scores.values() for score in own]), routes)
+
+    def _foreseen(self, route: RouteKey) -> tuple[int, int, int]:
+        """A `text`, `message` or `raw` cannot be counted as a request, but the route notes what it expected of one."""
+        noted = self._service.get_calibration(route.model, route.gateway).observations[-1]
+        return noted.raw or 0, noted.predicted or 0, noted.bound or 0
+
+
+def _accuracy(scores: list[Score]) -> Accuracy:
+    if not scores:
+        return Accuracy(0)
+    before, after, held = zip(*scores, strict=True)
+    p90 = quantiles(after, n=10, method="inclusive")[-1] if len(after) > 1 else after[0]
+    return Accuracy(len(scores), fmean(before), fmean(after), median(after), p90, fmean(held))
