@@ -5,7 +5,7 @@ from functools import partial
 from litestar import Litestar
 from litestar.datastructures import State
 
-from tokensvc.api import checks, counting, dropins, models, openapi, operations
+from tokensvc.api import checks, counting, dropins, models, openapi, operations, review
 from tokensvc.api.access import Gate
 from tokensvc.api.middleware import guarded_and_timed
 from tokensvc.api.problems import problem_response
@@ -23,6 +23,7 @@ def create_app(settings: Settings) -> Litestar:
             *models.HANDLERS,
             *operations.HANDLERS,
             *openapi.HANDLERS,
+            *review.HANDLERS,
         ],
         middleware=[partial(guarded_and_timed, gate=Gate(settings))],
         exception_handlers={Exception: problem_response},

@@ -18,7 +18,8 @@ if TYPE_CHECKING:
     from tokensvc.wire.replies import Count
 
 _REQUEST_KEYS = ("messages", "input", "contents", "request")
-_LIKE_A_REQUEST = re.compile(rf'\s*\{{.*?"({"|".join(_REQUEST_KEYS)})"\s*:', re.DOTALL)
+# Perhaps under a comment or a Markdown fence.
+_LIKE_A_REQUEST = re.compile(rf'\s*(?:(?:```|//|#)[^\n]*\n\s*)?\{{.*?"({"|".join(_REQUEST_KEYS)})"\s*:', re.DOTALL)
 
 
 @click.command()

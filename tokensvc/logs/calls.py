@@ -1,6 +1,7 @@
 """From a log's records to feedback."""
 
 import json
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -39,6 +40,7 @@ class Call:
             "gateway": gateway or record.get("gateway") or record.get("provider") or None,
             "client": _CLIENT,
             "id": id,
+            "status": _status_of(record),
             # Calls happen now, in the log's order. An old time would keep a success from ending the refusal before it.
             "sent_at": None,
             "usage": None,
@@ -99,6 +101,12 @@ def _outcome_of(record: Record) -> dict[str, Any]:
         if record.get(name) is not None:
             return {field: record[name]}
     raise InvalidInputError("line", "has none of `usage`, `prompt_tokens`, `error` and `body`")
+
+
+def _status_of(record: Record) -> int | None:
+    """Exports also write 400.0, "400" and "error". The status is only a hint, so it never costs a line."""
+    found = re.fullmatch(r"([0-9]{3})(\.0)?", str(record.get("status")))
+    return int(found[1]) if found else None
 
 
 def _id_by_content(record: Record, seen: Counter[bytes]) -> str:

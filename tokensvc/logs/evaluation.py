@@ -9,6 +9,7 @@ from msgspec import Struct
 from tokensvc.logs.calls import Call, Record
 from tokensvc.service import TokenService
 from tokensvc.storage.routes import RouteKey
+from tokensvc.wire.fields import MOST_TOKENS
 from tokensvc.wire.replies import UsageReceipt
 
 _MEDIA_TAGS = ("image", "document")
@@ -71,7 +72,8 @@ class Evaluation:
         if not isinstance(receipt, UsageReceipt):
             return
         stated = call.record.get("prompt_tokens")
-        reported = stated if isinstance(stated, int) else receipt.prompt_tokens or 0
+        is_stated = isinstance(stated, int | float) and 0 <= stated <= MOST_TOKENS
+        reported = int((stated if is_stated else receipt.prompt_tokens) or 0)
         if is_fit_to_score(call.record, reported, self._least_tokens):
             raw, estimate, bound = (count.raw, count.estimate, count.tokens) if count else self._foreseen(call.route)
             score = Score(abs(raw - reported) / reported, abs(estimate - reported) / reported, bound >= reported)

@@ -47,4 +47,6 @@ def _cause(route: CalibrationSummary) -> str:
         causes.append(f"counts {abs(route.offset):,} {'more' if route.offset > 0 else 'fewer'} tokens in every request")
     if abs(route.factor - 1) >= _NOTABLE_SLOPE:
         causes.append(f"finds {abs(route.factor - 1):.0%} {'more' if route.factor > 1 else 'fewer'} tokens in text")
-    return "the gateway " + (" and ".join(causes) or "counts markup, tools or media in its own way")
+    if not causes:
+        return "the gap lies in markup, tools, media or input that the requests do not show"
+    return "the gateway " + " and ".join(causes)

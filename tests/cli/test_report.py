@@ -1,0 +1,57 @@
+import csv
+import io
+import json
+
+import msgspec
+import pytest
+
+from tests.cli.commands import run
+from tests.prompts import teach
+
+
+@pytest.fixture
+def report(database):
+    return lambda *options: run("report", "--database", database, *options).stdout
+
+
+def test_every_form_puts_what_needs_attention_first(service, report):
+    teach(service, lambda raw: raw, gateway="exact")
+    teach(service, lambda raw: raw + 2000, gateway="hides")
+
+    table = [line.split() for line in report().splitlines() if "o200k_base" in line]
+    sheet = list(csv.DictReader(io.StringIO(report("--csv"))))
+
+    assert [row[:7] for row in table] == [
+        ["gpt-4o", "hides", "miscounted", "6", "o200k_base", "1.000", "2,000"],
+        ["gpt-4o", "exact", "-", "6", "o200k_base", "1.000", "0"],
+    ]
+    assert "the gateway counts 2,000 more tokens in every request" in report()
+    assert [(row["gateway"], row["offset"], row["attention"]) for row in sheet] == [
+        ("hides", "2000", "miscounted"),
+        ("exact", "0", ""),
+    ]
+    assert json.loads(report("--json")) == msgspec.to_builtins(service.list_calibrations())
+    assert "hides" not in report("--gateway", "exact")
+
+
+@pytest.mark.parametrize(
+    ("name", "cell"),
+    [("=1+1", "'=1+1"), (" @SUM(A1)", "' @SUM(A1)"), ("-2", "'-2"), ("a;+b", "a;'+b"), ('a,"é"', 'a,"é"')],
+)
+def test_csv_cells_stay_text(service, report, name, cell):
+    service.report_usage(model=name, gateway=name, raw=100, prompt_tokens=100)
+
+    [row] = csv.DictReader(io.StringIO(report("--csv")))
+
+    assert (row["model"], row["gateway"]) == (cell, cell)
+
+
+def test_names_are_neither_markup_nor_escape_codes(service, report):
+    service.report_usage(model="[/bold][red]:smile:\x9b2J\u202e", raw=100, prompt_tokens=900)
+
+    assert report().count(r"[/bold][red]:smile:\x9b2J\u202e") == 2
+
+
+def test_an_empty_database_says_how_to_begin(report):
+    assert "tokensvc import" in report()
+    assert report("--json") == '{"calibrations":[]}\n'

@@ -1,0 +1,59 @@
+from tests.prompts import chat, teach
+
+SIZES = (400, 3000, 900, 6000, 1500, 8000) * 4
+
+
+def kinds(service):
+    return {route.model: [each.kind for each in route.attention] for route in service.list_calibrations().calibrations}
+
+
+def test_the_gravest_concern_comes_first_and_then_the_busiest_route(service):
+    teach(service, lambda raw: raw, SIZES[:3], model="a-fine")
+    teach(service, lambda raw: raw, model="b-fine-and-busy")
+    teach(service, lambda raw: raw + 2000, model="c-hidden")
+    teach(service, lambda raw: 0, model="d-zeros")
+    service.report_error(model="e-refused", error="prompt is too long: 70000 tokens > 64000 maximum")
+    teach(service, lambda raw: raw, SIZES, model="f-changed")
+    teach(service, lambda raw: raw + 3000, first_seed=500, model="f-changed")
+
+    gravest = [(model, *found[:1]) for model, found in kinds(service).items()]
+
+    assert gravest == [
+        ("f-changed", "drift"),
+        ("e-refused", "refused"),
+        ("d-zeros", "set_aside"),
+        ("c-hidden", "miscounted"),
+        ("b-fine-and-busy",),
+        ("a-fine",),
+    ]
+
+
+def test_a_miscount_names_its_cause(service):
+    teach(service, lambda raw: raw + 2000, gateway="hides")
+    teach(service, lambda raw: raw * 1.3, gateway="scales")
+
+    [hides], [scales] = (service.get_calibration("gpt-4o", gateway).attention for gateway in ("hides", "scales"))
+
+    assert hides.message.endswith("the gateway counts 2,000 more tokens in every request.")
+    assert scales.message.endswith("the gateway finds 30% more tokens in text.")
+
+
+def test_errors_that_learning_does_not_remove_are_flagged(service):
+    for seed in range(24):
+        # What a server tool adds cannot be seen in the request.
+        request = chat(500, seed=seed, tools=[{"type": "web_search"}])
+        service.report_usage(model="gpt-4o", request=request, prompt_tokens=90_000 if seed % 3 else 600)
+
+    assert {"undercounted", "noisy"} <= set(kinds(service)["gpt-4o"])
+
+
+def test_drift_and_refusals_stop_being_news(service, clock):
+    teach(service, lambda raw: raw, SIZES)
+    teach(service, lambda raw: raw + 3000, first_seed=500)
+    service.report_error(model="gpt-4o", error="prompt is too long: 70000 tokens > 64000 maximum")
+    assert kinds(service)["gpt-4o"][:2] == ["drift", "refused"]
+
+    clock.advance(days=8)
+
+    assert {"drift", "refused"}.isdisjoint(kinds(service)["gpt-4o"])
+    assert service.get_calibration("gpt-4o").drift is not None
