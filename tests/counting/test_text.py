@@ -14,7 +14,25 @@ from tokensvc.counting import measure_message, measure_text
 from tokensvc.prompt import parse_message
 
 PIECES = [" ", "  ", "\n", "\r\n", "\t", "'s", "'", "the", "The", "HTTP", "a", "camelCase", "_", ".", "/", "(", '"']
-PIECES += ["1234", "漢字", "。", "é", "e\u0301", "’", "🙂", "<|endoftext|>", "//", "=>", "Привет"]
+PIECES += [
+    "1234",
+    "漢字",
+    "。",
+    "é",
+    "e\u0301",
+    "’",
+    "🙂",
+    "<|endoftext|>",
+    "//",
+    "=>",
+    "Привет",
+    "7",
+    "ll",
+    "İ",
+    "بَ",
+    "١",
+    "\x01",
+]
 TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=30).map("".join)
 SOURCE = "".join(path.read_text() for path in sorted(Path(tiktoken.__file__).parent.glob("*.py"))) * 3
 

@@ -1,18 +1,29 @@
 """Counting and feedback."""
 
-from litestar import post
+import msgspec
+from litestar import asgi, post
+from litestar.exceptions import MethodNotAllowedException
+from litestar.types import Receive, Scope, Send
 
 from tokensvc.api.calls import HttpRequest, call_counting, call_storing, service_of
 from tokensvc.wire.fields import BatchFields, CountFields, ErrorFields, UsageFields
 from tokensvc.wire.replies import BatchCount, Count, ErrorReceipt, UsageReceipt
 
 _ROUTE_QUERY = ("model", "gateway", "client")
+_encode = msgspec.json.Encoder().encode
 
 
-@post("/count", status_code=200, opt={"access": "read", "body": CountFields, "query": _ROUTE_QUERY})
-async def count(request: HttpRequest) -> Count:
+@asgi("/count", copy_scope=False, opt={"access": "read", "body": CountFields, "reply": Count, "query": _ROUTE_QUERY})
+async def count(scope: Scope, receive: Receive, send: Send) -> None:
     """Count a text, a message or a whole request."""
-    return await call_counting(request, service_of(request).count)
+    # This is in editors' render loops, and building Litestar's response objects takes as long as the count.
+    request = HttpRequest(scope, receive)
+    if request.method != "POST":
+        raise MethodNotAllowedException(headers={"Allow": "POST"})
+    body = _encode(await call_counting(request, service_of(request).count))
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": body, "more_body": False})
 
 
 @post("/count/batch", status_code=200, opt={"access": "read", "body": BatchFields, "query": _ROUTE_QUERY})

@@ -15,9 +15,9 @@ from typing import Any, Literal, get_type_hints
 import msgspec
 from litestar import Litestar, MediaType, get
 from litestar.exceptions import NotFoundException
-from litestar.handlers import HTTPRouteHandler
+from litestar.handlers import BaseRouteHandler
 from litestar.response import File
-from litestar.routes import HTTPRoute
+from litestar.routes import ASGIRoute, BaseRoute, HTTPRoute
 
 from tokensvc.api.calls import HttpRequest
 from tokensvc.api.problems import MEDIA_TYPE, Problem
@@ -72,20 +72,22 @@ def _document(app: Litestar) -> dict[str, Any]:
     }
 
 
-def _operations(app: Litestar) -> Iterator[tuple[HTTPRoute, str, HTTPRouteHandler]]:
+def _operations(app: Litestar) -> Iterator[tuple[BaseRoute, str, BaseRouteHandler]]:
     for route in app.routes:
-        if isinstance(route, HTTPRoute):
+        if isinstance(route, ASGIRoute):
+            yield route, "post", route.route_handler
+        elif isinstance(route, HTTPRoute):
             for handler in route.route_handlers:
                 if handler.include_in_schema is not False:
                     yield from ((route, method.lower(), handler) for method in handler.http_methods - {"OPTIONS"})
 
 
-def _reply(handler: HTTPRouteHandler) -> Any:
-    reply = get_type_hints(handler.fn)["return"]
+def _reply(handler: BaseRouteHandler) -> Any:
+    reply = handler.opt.get("reply") or get_type_hints(handler.fn)["return"]
     return None if reply is type(None) else reply
 
 
-def _operation(route: HTTPRoute, handler: HTTPRouteHandler, schemas: dict[Any, Any]) -> dict[str, Any]:
+def _operation(route: BaseRoute, handler: BaseRouteHandler, schemas: dict[Any, Any]) -> dict[str, Any]:
     def content(kind: Any, media_type: str = "application/json") -> dict[str, Any]:
         return {"content": {media_type: {"schema": schemas[kind]}}} if kind else {}
 
@@ -102,7 +104,7 @@ def _operation(route: HTTPRoute, handler: HTTPRouteHandler, schemas: dict[Any, A
         ],
         **({"requestBody": {"required": True, **content(body)}} if body else {}),
         "responses": {
-            str(handler.status_code): {"description": "Done", **content(_reply(handler))},
+            str(getattr(handler, "status_code", 200)): {"description": "Done", **content(_reply(handler))},
             "default": {"description": "Refused", **handler.opt.get("refusal", content(Problem, MEDIA_TYPE))},
         },
     }

@@ -1,7 +1,9 @@
 """Run the application in one process or several."""
 
 import copy
+import gc
 import os
+import sys
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
@@ -39,9 +41,7 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
         "timeout_graceful_shutdown": 20,
     }
     if workers == 1:
-        from tokensvc.api.app import create_app
-
-        uvicorn.run(create_app(settings), **options)
+        uvicorn.run(_tuned_app(settings), **options)
         return
 
     from tokensvc.service import TokenService
@@ -58,6 +58,16 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
 
 
 def worker_app() -> "Litestar":
+    return _tuned_app(msgspec.json.decode(os.environ[_SETTINGS_VARIABLE], type=Settings))
+
+
+def _tuned_app(settings: Settings) -> "Litestar":
+    """These settings are the whole process's, so only the server makes them."""
     from tokensvc.api.app import create_app
 
-    return create_app(msgspec.json.decode(os.environ[_SETTINGS_VARIABLE], type=Settings))
+    app = create_app(settings)
+    # By default, a small count would wait 5 ms for a thread that is busy with a large one, several times over.
+    sys.setswitchinterval(0.0002)
+    # Full collections would stall every request while they walk the imported modules.
+    gc.freeze()
+    return app

@@ -10,14 +10,16 @@ from tokensvc.catalog.prior import Prior
 MARKUP, TEXT_MIX, TEXT_CHANCE, LANGUAGE, TOOLS, UNSEEN = range(6)
 SOURCES = 6
 _LEAST_TEXT_ERROR = 0.001
+# Where a prior's error is larger than these, the rest lies between gateways, not between one gateway's prompts.
 _FOREIGN_TEXT_ERROR = 0.02
+_MOST_MARKUP_ERROR = 15.0
 # Below about this many tokens, chance in single words outweighs the kind of text.
 _CHANCE_SIZE = 1000.0
 _LANGUAGE_ERROR_RATIO = 5.0  # tokenizers disagree most outside English
 
 
 def noise_loads(extent: Extent, prior: Prior) -> Array:
-    markup = max(prior.framing_error, 1.0) ** 2
+    markup = min(max(prior.framing_error, 1.0), _MOST_MARKUP_ERROR) ** 2
     text_error = _text_error(prior) ** 2
     text = extent.text
     return np.array(
@@ -40,4 +42,4 @@ def expected_scales(prior: Prior, foreign_tokenizer: bool) -> Array:
 
 
 def _text_error(prior: Prior) -> float:
-    return max(0.6 * prior.text_error, _LEAST_TEXT_ERROR)
+    return min(max(0.6 * prior.text_error, _LEAST_TEXT_ERROR), _FOREIGN_TEXT_ERROR)

@@ -11,6 +11,7 @@ from tokensvc.catalog.prior import Prior
 # Recent rows are weighed anew at every fit. Older ones are folded into sums, which fade slowly.
 RECENT_ROWS = 48
 _FADE = 0.998
+_MOST_UNFITTED_ROWS = 7
 _TAIL_DEGREES = 4.0  # of the Student's t that the errors are taken to follow
 _SCALE_PRIOR_ROWS = 2.0
 _PLAUSIBLE = 0.05
@@ -28,6 +29,7 @@ class Regression(Struct, frozen=True):
     correction: Array
     covariance: Array
     open_covariance: Array  # under the story that allows everything; used to judge surprises
+    unfitted_rows: int = 0
 
     @classmethod
     def unlearned(cls, prior: Prior) -> "Regression":
@@ -61,6 +63,11 @@ class Regression(Struct, frozen=True):
             variance = rows[0, _WIDTH + 1 :] @ self.scales + _LEAST_VARIANCE
             folded = _FADE * folded + np.outer(oldest, oldest) * (weights[0] / variance)
             rows, weights = rows[1:], weights[1:]
+            # Fitting is most of a report's cost, and a settled fit hardly moves for a row that it foresaw.
+            noise = loads @ self.scales + _LEAST_VARIANCE
+            miss = excess - terms @ self.correction
+            if self.unfitted_rows < _MOST_UNFITTED_ROWS and max(miss**2 / 4, terms @ self.covariance @ terms) < noise:
+                return replace(self, rows=rows, weights=weights, folded=folded, unfitted_rows=self.unfitted_rows + 1)
         return _fit(self.start, rows, weights, folded, self.scales, prior)
 
 
@@ -74,16 +81,16 @@ def _fit(start: Array, rows: Array, weights: Array, folded: Array, scales: Array
         total: Array = folded + (points.T * (weights / (loads @ scales + _LEAST_VARIANCE))) @ points
         return total
 
-    chances, means, covariances = _posteriors(sums(), explanations)
-    best = int(chances.argmax())
+    stories = _Posteriors(sums(), explanations)
+    best = int(stories.chances.argmax())
     expected = expected_scales(prior, bool(explanations.changes_tokenizer[best]))
     if len(rows) <= 3:
         scales = np.maximum(scales, expected)
 
     variances = loads @ scales + _LEAST_VARIANCE
     # A row pulls the line towards itself. Judge it by the error it would have had if left out.
-    freedom = np.clip(1.0 - ((terms @ covariances[best]) * terms).sum(axis=1) * weights / variances, 1e-3, 1.0)
-    left_out_errors = (excess - terms @ means[best]) / freedom
+    freedom = np.clip(1.0 - ((terms @ stories.covariance(best)) * terms).sum(axis=1) * weights / variances, 1e-3, 1.0)
+    left_out_errors = (excess - terms @ stories.means[best]) / freedom
     left_out_variances = variances * (1.0 + (1.0 / freedom - 1.0) / weights)
     surprises = left_out_errors**2 / left_out_variances
     weights = np.clip((_TAIL_DEGREES + 1.0) / (_TAIL_DEGREES + surprises), 1e-6, 1.0)
@@ -95,28 +102,35 @@ def _fit(start: Array, rows: Array, weights: Array, folded: Array, scales: Array
     )
     scales[UNSEEN] = 1.0
 
-    chances, means, covariances = _posteriors(sums(), explanations)
-    correction = means[chances.argmax()]
+    stories = _Posteriors(sums(), explanations)
+    correction = stories.means[stories.chances.argmax()]
     # The best story gives the estimate. Its plausible rivals widen the bound.
-    chances = np.where(chances >= _PLAUSIBLE, chances, 0.0)
-    chances /= chances.sum()
-    gaps = means - correction
-    covariance = np.einsum("s,sij->ij", chances, covariances) + (gaps.T * chances) @ gaps
-    return Regression(start, rows, weights, folded, scales, start + correction, covariance, covariances[-1].copy())
+    plausible = np.flatnonzero(stories.chances >= _PLAUSIBLE)
+    covariance = np.zeros((_WIDTH, _WIDTH))
+    for story, chance in zip(
+        plausible.tolist(), stories.chances[plausible] / stories.chances[plausible].sum(), strict=True
+    ):
+        gap = stories.means[story] - correction
+        covariance += chance * (stories.covariance(story) + np.outer(gap, gap))
+    return Regression(start, rows, weights, folded, scales, start + correction, covariance, stories.covariance(-1))
 
 
-def _posteriors(sums: Array, explanations: Explanations) -> tuple[Array, Array, Array]:
+class _Posteriors:
     """Each story's probability, mean and covariance. Terms are measured in spreads, so a spread may be zero."""
-    spreads = explanations.spreads
-    outer = spreads[:, :, None] * spreads[:, None, :]
-    precisions = sums[:_WIDTH, :_WIDTH] * outer
-    # The relative ridge keeps collinear terms apart when a diagonal is too large for adding 1 to register.
-    precisions = precisions * (1.0 + 1e-12 * _IDENTITY) + _IDENTITY
-    pulls = sums[:_WIDTH, _WIDTH] * spreads
-    solved = np.linalg.solve(
-        precisions, np.concatenate([pulls[:, :, None], np.broadcast_to(_IDENTITY, precisions.shape)], axis=2)
-    )
-    means, inverses = solved[:, :, 0], solved[:, :, 1:]
-    evidence = explanations.log_odds + 0.5 * ((pulls * means).sum(axis=1) - np.linalg.slogdet(precisions)[1])
-    chances = np.exp(evidence - evidence.max())
-    return chances / chances.sum(), means * spreads, inverses * outer
+
+    def __init__(self, sums: Array, explanations: Explanations) -> None:
+        spreads = self._spreads = explanations.spreads
+        # The relative ridge keeps collinear terms apart when a diagonal is too large for adding 1 to register.
+        ridged = sums[:_WIDTH, :_WIDTH] * (1.0 + 1e-12 * _IDENTITY)
+        self._precisions = ridged * spreads[:, :, None] * spreads[:, None, :] + _IDENTITY
+        pulls = sums[:_WIDTH, _WIDTH] * spreads
+        means = np.linalg.solve(self._precisions, pulls[:, :, None])[:, :, 0]
+        evidence = explanations.log_odds + 0.5 * ((pulls * means).sum(axis=1) - np.linalg.slogdet(self._precisions)[1])
+        chances = np.exp(evidence - evidence.max())
+        self.chances: Array = chances / chances.sum()
+        self.means: Array = means * spreads
+
+    def covariance(self, story: int) -> Array:
+        spreads = self._spreads[story]
+        covariance: Array = np.linalg.inv(self._precisions[story]) * np.outer(spreads, spreads)
+        return covariance

@@ -85,17 +85,18 @@ class Explanations:
     def __init__(self, text_error: float, tools_error: float, framing_error: float) -> None:
         framing = max(framing_error, 0.5)
         expected = {
-            "offset": 0.6 * framing,
-            "text": text_error,
+            "offset": framing,
+            "overall": text_error,
+            "text": 0.3 * text_error,
             "tools": tools_error,
             "media": 0.05,
             "opaque": 0.3,
-            **{trait: spread * text_error / _USUAL_TEXT_ERROR for trait, spread in _TRAIT_SPREADS.items()},
+            **{trait: spread * min(1.0, text_error / _USUAL_TEXT_ERROR) for trait, spread in _TRAIT_SPREADS.items()},
             **dict.fromkeys(("messages", "calls", "results", "tool_count"), 0.15 * framing),
             **dict.fromkeys(("has_tools", "has_system", "has_schema"), 0.4 * framing),
         }
         hidden_prompt = [(0.955, {}), (0.035, {"offset": 300.0}), (0.01, {"offset": 20_000.0})]
-        other_tokenizer = {"overall": 0.2, "first_tokens": 0.5, "text": 0.05, **_TRAIT_SPREADS}
+        other_tokenizer = {"overall": 0.2, "first_tokens": 0.5, "text": 0.02, **_TRAIT_SPREADS}
         other_markup = {
             "offset": 10.0,
             "tools": 0.3,
@@ -114,7 +115,7 @@ class Explanations:
                 for story in stories
             ]
         )
-        self.changes_tokenizer = self.spreads[:, OVERALL] > 0
+        self.changes_tokenizer = self.spreads[:, FIRST_TOKENS] > 0
 
 
 _explanations = lru_cache(maxsize=256)(Explanations)

@@ -4,17 +4,17 @@ import binascii
 import gzip
 import hashlib
 import re
-import string
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import msgspec
 
+from tokensvc.catalog import claude
 from tokensvc.catalog.vocabularies import Vocabulary
 from tokensvc.errors import InvalidInputError
 
@@ -32,6 +32,7 @@ class Engine(ABC):
     chunk = 32_768
     cut = re.compile(r"[^\W_](?=[ \n.,\u3001\u3002\uff0c])|\n(?=\w)")
     sample_above: int | None = None  # characters; a longer text is counted from evenly spaced chunks
+    releases_the_gil = False
 
     def count(self, text: str) -> int:
         if not text.isascii() and _SURROGATE.search(text):
@@ -64,9 +65,14 @@ class Engine(ABC):
 
 
 class _Tiktoken(Engine):
+    releases_the_gil = True
+
     def __init__(self, name: str, pattern: str, ranks: dict[bytes, int]) -> None:
         import tiktoken
 
+        # The same pattern. Grouped, all that needs no look-ahead runs as one automaton, which is a fifth quicker.
+        simple, look_ahead, rest = pattern.partition(r"|\s+(?!\S)")
+        pattern = f"(?:{simple}){look_ahead}{rest}"
         self._encode = tiktoken.Encoding(
             name, pat_str=pattern, mergeable_ranks=ranks, special_tokens={}
         ).encode_ordinary
@@ -76,54 +82,20 @@ class _Tiktoken(Engine):
 
 
 class _Ctok(Engine):
-    """ctok is slow, but its counts add up across the end of a word, so each distinct word is counted once."""
+    """Long texts are sampled, because even with its pieces remembered ctok manages under 1 MB a second."""
 
     chunk = 8_192
-    cut = re.compile(r"[A-Za-z](?=[ \n\t!-&(-/:-@\[-`{-~])")
+    cut = re.compile(rf"[A-Za-z](?={claude.SEPARATOR})")
     sample_above = 2_000_000
 
-    _WORD_END = re.compile(r"(?<=[A-Za-z])(?=[ \n\t!-&(-/:-@\[-`{-~])")
-    _LONGEST_REMEMBERED = 48
-    _MOST_REMEMBERED = 100_000
-
     def __init__(self, version: str) -> None:
-        import ctok
-
-        self._framed: Callable[[str], int] = partial(ctok.token_count, version=version)
-        self._after_letter: int = self._framed("a")
-        self._frame = self._after_letter - 1
-        self._remembered: dict[str, int] = {}
+        self._counter = claude.PieceCounter(version)
 
     def _count(self, text: str) -> int:
-        if not text:
-            return 0
-        first, *rest = self._WORD_END.split(text)
-        return max(self._framed(first) - self._frame, 0) + self._sum(rest)
+        return self._counter.count(text)
 
     def _count_continued(self, text: str) -> int:
-        return self._sum(self._WORD_END.split(text))
-
-    def _sum(self, words: list[str]) -> int:
-        total = 0
-        remembered = self._remembered
-        for word in words:
-            tokens = remembered.get(word)
-            if tokens is None:
-                tokens = self._count_new(word)
-                if len(word) <= self._LONGEST_REMEMBERED:
-                    if len(remembered) >= self._MOST_REMEMBERED:
-                        remembered.clear()
-                    remembered[word] = tokens
-            total += tokens
-        return total
-
-    def _count_new(self, word: str) -> int:
-        """A word costs the same after any punctuation, and each of the two has more often been seen alone."""
-        letters = word[len(word.rstrip(string.ascii_letters)) :]
-        gap = word[: len(word) - len(letters)]
-        if letters in ("", "a") or gap in ("", " ") or not self.cut.match("a" + gap[-1]):
-            return self._framed("a" + word) - self._after_letter
-        return self._sum([gap + "a", " " + letters]) - self._sum([" a"])
+        return self._counter.count_after_letter(text)
 
 
 class _TokenizerJson(Engine):

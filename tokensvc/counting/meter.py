@@ -1,12 +1,13 @@
 """Measure requests and fragments, block by block, remembering each block's counts by its digest."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 
 import msgspec
 
 from tokensvc.catalog import Profile, engines
 from tokensvc.counting.cache import RecentCache
+from tokensvc.counting.cores import map_on_cores
 from tokensvc.counting.features import KINDS
 from tokensvc.counting.measure import Block, Counts, FragmentMeasure, Measure
 from tokensvc.counting.tally import Tally
@@ -22,6 +23,13 @@ _INEXACT = frozenset(("tool_schemas", "calls", "results", "media", "opaque", "do
 # An entry is under a kilobyte and holds no text, so a full cache takes at most about 60 MB.
 _cache: RecentCache[_Counted] = RecentCache(generation_size=30_000)
 _encode = msgspec.msgpack.Encoder().encode
+
+
+class _MessageKey(msgspec.Struct, frozen=True, gc=False):
+    digest: bytes
+    scope: str
+    continues: bool  # it has the role of the message before
+    keeps_reasoning: bool
 
 
 def load_tokenizer(profile: Profile) -> None:
@@ -131,38 +139,45 @@ def _tool_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tupl
 
 def _message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tuple[str, ...]]]:
     scope = f"{_scope(profile)} {_digest(prompt.media_detail).hex()}"
-    think_tags = profile.rules.think_tags
-
-    def count(digest: bytes, messages: tuple[Message, ...], continues: bool, keeps_reasoning: bool) -> _Counted:
-        key = (digest, scope, continues, keeps_reasoning)
-        if counted := _cache.get(key):
-            return counted
-        tally = Tally(profile, prompt.media_detail)
-        tally.add("messages", len(messages))
-        tally.add("continuations", len(messages) - 1 + continues)
-        for message in messages:
-            tally.add("replies", message.role == "assistant")
-            if message.name:
-                tally.markup(message.name)
-                tally.add("markup", 1)
-            strips = think_tags and message.role == "assistant" and not keeps_reasoning
-            tally.parts(_without_think_tags(message.parts) if strips else message.parts, keeps_reasoning)
-        return _remember(key, tally)
-
+    keys, contents = [], []
     if prompt.system:
-        digest = _digest([(message.name, message.parts) for message in prompt.system])
-        counts, warnings = count(digest, prompt.system, False, False)
-        yield Block("system", "system", digest, counts), warnings
-    reasoning_from = _first_kept_reasoning(prompt, profile)
+        keys.append(_MessageKey(_digest([(m.name, m.parts) for m in prompt.system]), scope, False, False))
+        contents.append(prompt.system)
+    think_tags, reasoning_from = profile.rules.think_tags, _first_kept_reasoning(prompt, profile)
     role = ""
     for position, message in enumerate(prompt.messages):
         digest = _digest((message.role, message.name, message.parts))
         keeps_reasoning = position >= reasoning_from and (
             message.role == "assistant" if think_tags else Reasoning in map(type, message.parts)
         )
-        counts, warnings = count(digest, (message,), message.role == role, keeps_reasoning)
+        keys.append(_MessageKey(digest, scope, message.role == role, keeps_reasoning))
+        contents.append((message,))
         role = message.role
-        yield Block("messages", role, digest, counts), warnings
+
+    known = list(map(_cache.get, keys))
+    missing = {key: messages for key, messages, counted in zip(keys, contents, known, strict=True) if not counted}
+    map_all = map_on_cores if engines.load(profile.vocabulary).releases_the_gil else map
+    fresh = dict(map_all(lambda key: (key, _count_messages(key, missing[key], prompt, profile)), list(missing)))
+    for key, messages, counted in zip(keys, contents, known, strict=True):
+        counts, warnings = counted or fresh[key]
+        if messages is prompt.system:
+            yield Block("system", "system", key.digest, counts), warnings
+        else:
+            yield Block("messages", messages[0].role, key.digest, counts), warnings
+
+
+def _count_messages(key: _MessageKey, messages: tuple[Message, ...], prompt: Prompt, profile: Profile) -> _Counted:
+    tally = Tally(profile, prompt.media_detail)
+    tally.add("messages", len(messages))
+    tally.add("continuations", len(messages) - 1 + key.continues)
+    for message in messages:
+        tally.add("replies", message.role == "assistant")
+        if message.name:
+            tally.markup(message.name)
+            tally.add("markup", 1)
+        strips = profile.rules.think_tags and message.role == "assistant" and not key.keeps_reasoning
+        tally.parts(_without_think_tags(message.parts) if strips else message.parts, key.keeps_reasoning)
+    return _remember(key, tally)
 
 
 def _without_think_tags(parts: tuple[Part, ...]) -> tuple[Part, ...]:
@@ -187,7 +202,7 @@ def _scope(profile: Profile) -> str:
     return f"{profile.family} {profile.tokenizer_source} {vocabulary.file} {vocabulary.version}"
 
 
-def _remember(key: tuple[object, ...], tally: Tally) -> _Counted:
+def _remember(key: Hashable, tally: Tally) -> _Counted:
     counted = (tally.counts, tuple(tally.warnings))
     _cache.put(key, counted)
     return counted
