@@ -10,6 +10,7 @@ from random import Random
 import pytest
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
+from pypdf import PdfWriter
 
 from tests.servers import Server
 
@@ -45,7 +46,18 @@ def test_each_limit_is_refused_clearly_under_a_cap_on_memory(database):
     def nested(depth):
         return b'{"model": "m", "messages": ' + b"[" * depth + b"]" * depth + b"}"
 
+    def with_pdfs(number, pages):
+        writer, content = PdfWriter(), io.BytesIO()
+        for _ in range(pages):
+            writer.add_blank_page(100, 100)
+        writer.write(content)
+        file = {"file_data": "data:application/pdf;base64," + base64.b64encode(content.getvalue()).decode()}
+        message = {"role": "user", "content": [{"type": "file", "file": file}]}
+        return json.dumps({"model": "gpt-4o", "messages": [message] * number})
+
     refusals = [
+        ("/count", with_pdfs(101, 1), 400, "100 documents"),
+        ("/count", with_pdfs(1, 10_001), 400, "10,000 pages"),
         ("/count", (b" " * MIB for _ in range(300)), 413, "larger than 64 MiB"),
         ("/count", b'{"messages": [' + b"[]," * (20 * MIB) + b"[]]}", 413, "brackets and commas"),
         ("/count", nested(200), 400, "200 levels"),
@@ -54,12 +66,23 @@ def test_each_limit_is_refused_clearly_under_a_cap_on_memory(database):
         ("/count/batch", json.dumps({"model": "m", "items": [""] * 50_001}), 400, "50000"),
     ]
     with Server(database) as server:
+        server.post("/count", model="gpt-4o", text="loads the tokenizer")
         at_start = peak_memory(server)
         for path, body, status, cause in refusals:
             reply = server.http.post(path, content=body)
             assert (reply.status_code, cause in reply.json()["detail"]) == (status, True), reply.text
 
         assert peak_memory(server) - at_start < 256 * MIB
+
+
+def test_routes_in_memory_are_bounded_and_come_back_from_the_database(service):
+    service.report_usage(model="gpt-4o", text="hi", prompt_tokens=500)
+
+    for number in range(4096):
+        service.count(model=f"gpt-4o-{number}", text="")
+
+    assert not service.is_loaded("gpt-4o")
+    assert service.count(model="gpt-4o", request={"input": "hi"}).estimate == pytest.approx(500, abs=2)
 
 
 def test_metric_labels_are_bounded(database):

@@ -15,6 +15,7 @@ HttpRequest = Request[Any, Any, Any]
 
 # Up to this size, a count takes less time than handing it to a thread would.
 _SMALL_BODY_BYTES = 4096
+_PDF_IN_BASE64 = b"JVBER"  # a small PDF can inflate to seconds of work
 # Apart, so that calls that wait for a locked database cannot starve counts.
 _COUNTING = ThreadPoolExecutor(8, "tokensvc-count")
 _STORAGE = ThreadPoolExecutor(16, "tokensvc-storage")
@@ -28,7 +29,7 @@ def service_of(request: HttpRequest) -> TokenService:
 async def call_counting(request: HttpRequest, method: Callable[..., Reply]) -> Reply:
     """Call a method that needs no database, with the body's fields."""
     body = await receive_body(request)
-    if len(body) > _SMALL_BODY_BYTES:
+    if len(body) > _SMALL_BODY_BYTES or _PDF_IN_BASE64 in body:
         return await _in_thread(_COUNTING, lambda: method(**_fields(request, body)))
     fields = _fields(request, body)
     if _is_loaded(service_of(request), fields):

@@ -27,8 +27,6 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
         raise InvalidInputError("--host", f"{host} is open to other machines, so set TOKENSVC_TOKEN or --token")
     logging = copy.deepcopy(LOGGING_CONFIG)
     logging["loggers"]["tokensvc"] = logging["loggers"]["uvicorn"]
-    # pypdf's warnings quote the document.
-    logging["loggers"]["pypdf"] = {"level": "CRITICAL"}
     options: dict[str, Any] = {
         "host": host,
         "port": port,

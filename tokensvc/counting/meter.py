@@ -10,6 +10,7 @@ from tokensvc.counting.cache import RecentCache
 from tokensvc.counting.cores import map_on_cores
 from tokensvc.counting.features import KINDS
 from tokensvc.counting.measure import Block, Counts, FragmentMeasure, Measure
+from tokensvc.counting.pdfs import limit_documents
 from tokensvc.counting.tally import Tally
 from tokensvc.counting.templates import TEMPLATES
 from tokensvc.prompt import Message, Part, Prompt, Reasoning, Result, Tool
@@ -38,6 +39,7 @@ def load_tokenizer(profile: Profile) -> None:
 
 
 def measure(prompt: Prompt, profile: Profile) -> Measure:
+    limit_documents(prompt)
     blocks = [_overhead(prompt, profile)]
     warnings: dict[str, None] = {}
     if prompt.held_by:
@@ -67,6 +69,7 @@ def measure_message(prompt: Prompt, profile: Profile) -> FragmentMeasure:
     parts = tuple(part for message in (*prompt.system, *prompt.messages) for part in message.parts)
     if len(parts) == 1 and isinstance(parts[0], str):
         return measure_text(parts[0], profile)
+    limit_documents(prompt)
     digest = _digest(parts)
     key = (digest, _scope(profile), "fragment")
     counted = _cache.get(key)

@@ -2,14 +2,20 @@
 
 import io
 import logging
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+
+from tokensvc.errors import InvalidInputError
+from tokensvc.prompt import Media, Part, Prompt, Result
 
 if TYPE_CHECKING:
     from pypdf import PageObject
 
+MOST_DOCUMENTS = 100  # in one request, as each may take seconds
+MOST_PAGES_ACCEPTED = 10_000
 MAX_PAGES = 1_000  # no provider takes more; a longer file is priced by its pages without being read
 MAX_PAGES_READ = 24  # evenly spaced, and the rest are taken to be like them
 MAX_CONTENT_BYTES = 2_000_000  # of drawing instructions, over all the pages read
@@ -47,6 +53,22 @@ class _Budget:
             raise _OverBudgetError
 
 
+def limit_documents(prompt: Prompt) -> None:
+    parts = [part for message in (*prompt.system, *prompt.messages) for part in message.parts]
+    if _documents(parts) > MOST_DOCUMENTS:
+        raise InvalidInputError("request", f"holds more than {MOST_DOCUMENTS} documents")
+
+
+def _documents(parts: Iterable[Part]) -> int:
+    found = 0
+    for part in parts:
+        if isinstance(part, Result):
+            found += _documents(part.parts)
+        elif isinstance(part, Media):
+            found += part.kind == "document" and bool(part.data)
+    return found
+
+
 def read_pdf(content: bytes, with_text: bool) -> Pdf | None:
     """None when the file is no readable PDF."""
     if b"%PDF" not in content[:1024]:
@@ -60,7 +82,7 @@ def read_pdf(content: bytes, with_text: bool) -> Pdf | None:
         brotli_maximum_output_length=MAX_STREAM_BYTES,
         run_length_maximum_output_length=MAX_STREAM_BYTES,
         stream_parsing_work_maximum_count=MAX_OPERATIONS,
-        page_tree_maximum_entries=10 * MAX_PAGES,
+        page_tree_maximum_entries=2 * MOST_PAGES_ACCEPTED,
         jbig2dec_binary=None,
     ):
         return _read(content, with_text)
@@ -70,10 +92,15 @@ def _read(content: bytes, with_text: bool) -> Pdf | None:
     from pypdf import PdfReader
 
     try:
-        pages = PdfReader(io.BytesIO(content)).pages
-        count = len(pages)
+        reader = PdfReader(io.BytesIO(content))
+        tree: Any = reader.root_object["/Pages"]
+        declared = int(tree.get("/Count", 0))
+        pages = reader.pages
+        count = declared if declared > MOST_PAGES_ACCEPTED else len(pages)
     except Exception:  # pypdf lets many kinds of error out of a damaged file
         return None
+    if count > MOST_PAGES_ACCEPTED:
+        raise InvalidInputError("request", f"holds a PDF of more than {MOST_PAGES_ACCEPTED:,} pages")
     texts: list[str] = []
     if with_text and count <= MAX_PAGES:
         budget, wanted = _Budget(), min(count, MAX_PAGES_READ)
