@@ -74,7 +74,7 @@ function setAside({ observations, set_aside: total }) {
     "These reports did not move the estimate." +
     (total > recent.length ? ` The newest ${recent.length} of ${whole(total)} are shown.` : "");
   const groups = [...Map.groupBy(recent, (each) => each.reason)].map(([reason, reports]) => [
-    html("h3", null, sentence(reason)),
+    html("div", null, html("h3", null, sentence(reason)), html("small", null, plural(reports.length, "report"))),
     table(`Set aside because ${reason}`, SIZE_COLUMNS, reports),
   ]);
   return card(
