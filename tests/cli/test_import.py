@@ -1,16 +1,13 @@
 import gzip
 import json
 import lzma
-import os
-import pty
 import subprocess
 import sys
 import zlib
-from contextlib import suppress
 
 import pytest
 
-from tests.cli.commands import call, lines, run
+from tests.cli.commands import call, lines, on_a_terminal, run
 from tests.prompts import chat
 from tests.servers import Server, eventually
 from tokensvc.logs import files
@@ -171,14 +168,7 @@ def test_a_running_service_picks_up_a_piped_import(database):
 
 
 def test_a_terminal_shows_progress(database, saved):
-    screen, terminal = pty.openpty()
-    command = [sys.executable, "-m", "tokensvc", "import", "--database", database, saved(LOG + "oops\n")]
-    shown = b""
-    with subprocess.Popen(command, stderr=terminal, stdout=subprocess.DEVNULL, env={**os.environ, "TERM": "xterm"}):
-        os.close(terminal)
-        with suppress(OSError), os.fdopen(screen, "rb", buffering=0) as output:
-            while chunk := output.read(4096):
-                shown += chunk
+    shown = on_a_terminal("import", "--database", database, saved(LOG + "oops\n"))
 
-    assert b"100%" in shown
-    assert b"line 4: is not valid JSON" in shown
+    assert "100%" in shown
+    assert "line 4: is not valid JSON" in shown

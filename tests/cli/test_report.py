@@ -5,7 +5,7 @@ import json
 import msgspec
 import pytest
 
-from tests.cli.commands import run
+from tests.cli.commands import on_a_terminal, run
 from tests.prompts import teach
 
 
@@ -50,6 +50,15 @@ def test_names_are_neither_markup_nor_escape_codes(service, report):
     service.report_usage(model="[/bold][red]:smile:\x9b2J\u202e", raw=100, prompt_tokens=900)
 
     assert report().count(r"[/bold][red]:smile:\x9b2J\u202e") == 2
+
+
+def test_a_narrow_terminal_keeps_names_whole_and_says_what_it_leaves_out(service, database):
+    service.report_usage(model="anthropic/claude-sonnet-4.5", raw=100, prompt_tokens=100)
+
+    shown = on_a_terminal("report", "--database", database)
+
+    assert "anthropic/claude-sonnet-4.5" in shown
+    assert "also shows: tokenizer, drift" in shown
 
 
 def test_an_empty_database_says_how_to_begin(report):

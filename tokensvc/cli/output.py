@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Sequence
 import click
 
 # Narrower than this, a table would be all line breaks, so it is left to the terminal to wrap it.
-_LEAST_WIDTH = 120
+_LEAST_WIDTH = 80
 _UNLIMITED_WIDTH = 10_000
 
 
@@ -27,8 +27,10 @@ def plural(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], words: Collection[str]) -> None:
-    """The columns named in `words` are set left and may fold. The others hold figures."""
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], words: Collection[str], spare: Sequence[str] = ()
+) -> None:
+    """Columns in `words` are set left and may fold. Those in `spare` go, in order, while a terminal is too narrow."""
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -40,7 +42,14 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], words: Col
     for row in rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     width = max(shutil.get_terminal_size().columns, _LEAST_WIDTH) if sys.stdout.isatty() else _UNLIMITED_WIDTH
-    console = Console(width=width)
+    console, left_out = Console(width=width), []
+    for name in spare:
+        if console.measure(table, options=console.options.update_width(_UNLIMITED_WIDTH)).maximum <= width:
+            break
+        table.columns = [column for column in table.columns if column.header != name]
+        left_out.append(name.replace("\n", " "))
     with console.capture() as drawn:
         console.print(table)
     click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))
+    if left_out:
+        click.echo(f"A wider terminal, or a pipe, also shows: {', '.join(left_out)}.")

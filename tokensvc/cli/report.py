@@ -18,6 +18,7 @@ _HEADER = (
     *("model", "gateway", "attention", "samples", "tokenizer", "factor", "offset"),
     *("error\nbefore", "error\nafter", "bound\nheld", "learned\nlimit", "refusals", "drift"),
 )
+_SPARE = ("tokenizer", "drift", "refusals", "learned\nlimit", "bound\nheld", "samples", "attention")
 _CSV_HEADER = (
     *("model", "gateway", "samples", "tokenizer", "factor", "offset", "error_before", "error_after", "bound_held"),
     *("refusals", "set_aside", "learned_limit", "drift_at", "drift", "updated_at", "attention"),
@@ -44,7 +45,7 @@ def report(gateway: str | None, as_json: bool, as_csv: bool, database: str | Non
     elif as_csv:
         click.echo(_as_csv(routes).encode(), nl=False)
     elif routes:
-        print_table(_HEADER, map(_row, routes), words=("model", "gateway", "tokenizer"))
+        print_table(_HEADER, map(_row, routes), words=("model", "gateway", "tokenizer"), spare=_SPARE)
         _print_concerns(routes)
     else:
         click.echo("No route has had feedback yet. POST a report to /feedback/usage, or run `tokensvc import FILE`.")

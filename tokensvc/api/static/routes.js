@@ -48,6 +48,8 @@ const COLUMNS = [
     "When the gateway last changed",
   ),
 ];
+const FIRST_ROWS = 50;
+const PAUSE_MILLISECONDS = 300;
 const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 // These outlive a visit to a route's page.
@@ -104,13 +106,16 @@ function routesTable(routes) {
     arrange();
   };
 
+  let rest;
+
   function arrange() {
     const words = view.filter.toLowerCase().split(/\s+/);
     const shown = routes.filter((route) => words.every((word) => searchable(route).includes(word))).sort(compare);
-    fill(
-      body,
-      shown.map((route) => rows.get(route)),
-    );
+    // Laying out hundreds of rows would hold up each keystroke, so those below the window wait for a pause.
+    const ordered = shown.map((route) => rows.get(route));
+    fill(body, ordered.slice(0, FIRST_ROWS));
+    clearTimeout(rest);
+    rest = setTimeout(() => ordered.slice(FIRST_ROWS).forEach((each) => body.append(each)), PAUSE_MILLISECONDS);
     fill(status, shown.length ? plural(shown.length, "route") : "No route matches");
     titles.forEach((title, index) => {
       title.ariaSort = COLUMNS[index] === view.column ? (view.ascends ? "ascending" : "descending") : null;
