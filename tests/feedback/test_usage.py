@@ -144,7 +144,7 @@ def test_a_bad_count_names_its_field(count):
     assert raised.value.field == "previous.usage.prompt_tokens"
 
 
-@pytest.mark.parametrize("report", [{}, [], "hello", 12, None, {"colour": "red"}])
+@pytest.mark.parametrize("report", [[], "hello", 12, None, {"colour": "red"}])
 def test_no_usage_at_all_is_refused(report):
     with pytest.raises(InvalidInputError, match="holds no token usage"):
         read_usage(report)
@@ -168,3 +168,9 @@ def test_any_json_is_read_or_refused(value):
     except InvalidInputError:
         return
     assert (usage.prompt_tokens is None) == (usage.reason is not None)
+
+
+@pytest.mark.parametrize("usage", [{}, {"input": 10, "output": 2, "cacheRead": 100, "totalTokens": 112}])
+def test_a_report_with_no_known_input_figure_is_not_accepted(service, usage):
+    receipt = service.report_usage(model="gpt-4o", text="Hello", usage=usage)
+    assert (receipt.accepted, receipt.reason) == (False, "the report has no input count")

@@ -5,7 +5,7 @@ from typing import Literal
 
 import msgspec
 
-from tokensvc.feedback.error_numbers import Role, normalize, quantities
+from tokensvc.feedback.error_numbers import JOINT_SUBJECT, Role, normalize, quantities
 from tokensvc.feedback.error_text import unwrap
 from tokensvc.feedback.usage_fields import MAX_COUNT
 
@@ -38,7 +38,7 @@ _CONTEXT = r"(?:context ?(?:length|window|size|limit)|model len|n ctx|sequence l
 _PROMPT = r"\b(?:prompts?|inputs?|messages?|conversation|history|context)\b"
 
 _ALLOWANCE = _any_of(
-    r"\bper[ -]?(?:min|minute|second|hour|day)\b",
+    r"\b(?:per|this)[ -]?(?:min|minute|second|hour|day)\b",
     r"\b[io]?[tr]p[mdh]\b",
     r"tokens ?/ ?min",
     r"perminute",
@@ -48,14 +48,14 @@ _BILLING = _any_of(
     r"\bcredits?\b",
     r"insufficient (?:\w+ )?(?:quota|balance|funds)",
     r"\bbalance\b",
-    r"payment required",
+    r"payment required|(?:code|status|http):? 402\b|\b402:? prompt tokens limit",
     r"\b(?:spend\w*|monthly|billing) (?:\w+ )?(?:limit|quota|cap)",
     r"budget (?:has been )?exceeded",
     r"plan and billing(?!.*(?:retry in|metric|resource exhausted))",
 )
 _THROTTLING = _any_of(
     r"rate[ -]?limit", r"throttl", r"too many requests", r"resource (?:has been )?exhausted", r"quota exceeded for",
-    r"please wait before",
+    r"please wait before", r"your per-\w+ limit",
 )  # fmt: skip
 _OVERLOAD = _any_of(r"overloaded", r"(?:at|over) capacity", r"capacity exceeded")
 _CONTEXT_OVERFLOW = _any_of(
@@ -68,11 +68,12 @@ _CONTEXT_OVERFLOW = _any_of(
 )
 _PROMPT_OVERFLOW = _any_of(
     rf"{_PROMPT}{_NEAR}(?:too long|too many tokens)",
-    rf"{_PROMPT}(?: tokens?| length| token count| size)? (?:is |are |was )?{_TOO_MUCH}",
+    rf"{_PROMPT}(?: tokens?| length| token count| size)?(?: \(\d+ tokens\))? (?:is |are |was )?{_TOO_MUCH}",
     rf"{_TOO_MUCH}{_NEAR}(?:token limit|tokens? allowed|(?:input|prompt|message) (?:tokens?|length)|number of tokens)",
     r"tokens? (?:(?:count|limit|quantity|length|size|of|is|was|has|been|\d+) ){0,3}(?:exceed|reached)",
     r"too many (?:\w+ ){0,2}tokens",
     rf"(?:reduce|shorten) (?:the |your )?(?:length of (?:the |your )?)?{_PROMPT}",
+    rf"{JOINT_SUBJECT.pattern}{_NEAR}(?:{_TOO_MUCH}|must be (?:<|less|under|at most))",
     r"range of (?:input|prompt) length",
     r"(?:input|prompt) (?:tokens|length) must be|(?:at most|up to) \d+ (?:input|prompt) tokens",
 )
@@ -90,7 +91,7 @@ _PAYLOAD = _any_of(
     r"(?:entity|payload|body|request|content|file|image|string) (?:size )?(?:is |was )?too (?:large|big|long)",
     rf"{_TOO_MUCH}{_NEAR}(?:\bbytes|\bcharacters|(?:request|body|payload|file) size)",
     rf"(?:request|body|payload|file|image) size{_NEAR}{_TOO_MUCH}",
-    r"request exceeds the max\w* size|maxlength|payloadtoolarge|body is larger",
+    r"request exceeds the max\w* size|expected max length|body is larger",
     r"larger than max \(|\bbody\b.{0,80}have length less",
 )
 _NOT_TOKENS = _any_of(
@@ -99,7 +100,8 @@ _NOT_TOKENS = _any_of(
     r"deadline exceeded|timed out",
 )
 # No model's context is this small, so a smaller "limit" counts something else.
-_SMALLEST_LIMIT = 64
+_SMALLEST_LIMIT = 16
+_PROMPT_SIZES = (Role.INPUT, Role.INPUT_FLOOR, Role.TOTAL)
 
 
 def read_error(error: object, status: int | None = None) -> ErrorReading:
@@ -134,9 +136,9 @@ def _figures(statement: str) -> dict[Role, int]:
 
 def _kind(text: str, found: dict[Role, int], status: int | None) -> ErrorKind:
     """From the most telling evidence to the least."""
-    has_prompt_size = not found.keys().isdisjoint((Role.INPUT, Role.INPUT_FLOOR, Role.TOTAL))
+    has_prompt_size = not found.keys().isdisjoint(_PROMPT_SIZES)
     names_context = _CONTEXT_OVERFLOW.search(text) is not None
-    counts_tokens = "token" in text or "maxout" in text
+    counts_tokens = any(word in text for word in ("token", "maxout", "input ids"))
 
     if _ALLOWANCE.search(text):
         return "rate_limit"
@@ -157,7 +159,9 @@ def _kind(text: str, found: dict[Role, int], status: int | None) -> ErrorKind:
         return "other"
     if status == 429 and not (has_prompt_size and Role.LIMIT in found):
         return "rate_limit"
-    if _PROMPT_OVERFLOW.search(text) or (counts_tokens and Role.LIMIT in found and (has_prompt_size or is_payload)):
+    asked = max(found.get(role, 0) for role in _PROMPT_SIZES) + found.get(Role.OUTPUT, 0)
+    is_over_limit = Role.LIMIT in found and (is_payload or (has_prompt_size and asked >= found[Role.LIMIT]))
+    if _PROMPT_OVERFLOW.search(text) or (counts_tokens and is_over_limit):
         return "context_overflow"
     return "payload_too_large" if status == 413 else "other"
 

@@ -54,6 +54,7 @@ _OUTPUT_SETTING = re.compile(
     r"\bmax(?:_?tokens(?:_to_sample)?|_gen_len|(?:imum)?[ _]?(?:new|output|completion)[ _]?(?:tokens?|length))\b"
     r"|\b(?:n|num)_predict\b|\bmax(?:imum)? tokens(?= must| is too| value| you requested|\))"
 )
+_CAMEL_JOINT = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z])")
 _WORD_JOINT = re.compile(r"(?<=[a-z])_(?=[a-z])|[`'\"*]")
 _THOUSANDS = re.compile(r"(?<![\d,\[])\d{1,3}(?:,\d{3}){1,3}(?!\d)")
 
@@ -61,16 +62,19 @@ _THOUSANDS = re.compile(r"(?<![\d,\[])\d{1,3}(?:,\d{3}){1,3}(?!\d)")
 def normalize(statement: str) -> str:
     """Lower-case ASCII words, with every name of the output setting spelled `maxout`."""
     text = _CHINESE.sub(lambda term: f" {_ENGLISH[(term.lastindex or 1) - 1]} ", statement)
-    text = unicodedata.normalize("NFKC", text).lower().replace("≤", "<=").replace("≥", ">=")
+    text = _CAMEL_JOINT.sub("_", unicodedata.normalize("NFKC", text)).lower().replace("≤", "<=").replace("≥", ">=")
     text = _OUTPUT_SETTING.sub("maxout", re.sub(r"['\u2019]s\b|[^\x00-\x7f]+", " ", text))
     text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), _WORD_JOINT.sub(" ", text))
     return " ".join(text.replace("\n", " ; ").split())
 
 
 _NUMBER = re.compile(r"(?<![\w.\-/])(\d{1,10}(?:\.\d{1,3})?)(k|m|[kmg]i?b|tokens)?(?![\w/]|[.\-]\w)")
-# HTTP statuses, MiniMax's codes, and any number that opens a message as a label.
+# HTTP statuses and MiniMax's codes, unless they stand in a sentence, and any number that opens a message as a label.
 _CODE = re.compile(
-    r"(?:200|40[0-48]|413|42[249]|50[0234]|529|1039|2013)\b(?! (?:\w+ )?tokens| in | for | of )|(?:^|(?<=: ))\d+: "
+    r"(?<! > )(?<![<>]= )(?<! of )(?<! is )(?<!has )(?<!contains )(?<!passed )(?<!requested )(?<!least )"
+    r"(?<!allowed \()(?:200|40[0-48]|413|42[249]|50[0234]|529|1039|2013)\b"
+    r"(?!\)? (?:tokens(?! in request)|\w+ tokens(?:$|[,.;)]| and)|in |for |of |exceed(?!ed)|> ?\d))"
+    r"|(?:^|(?<=: ))\d+: "
 )
 _SCALE = {"k": 1_000, "m": 1_000_000}
 _SIZE_UNIT = re.compile(r" ?(?:input |total )?(?:char|bytes?\b|[kmg]i?b\b|megabyte)")
@@ -84,7 +88,8 @@ _OUTPUT_NOUN = r"(?:maxout|completion|output|response|generation|prediction|new)
 # What follows a number: "N in the messages", "N output tokens", "N maximum".
 _SHARE = r" (?:tokens? )?(?:reserved )?(?:in|of|for|from) (?:the |your )?"
 _FOLLOWED_BY = (
-    (Role.OUTPUT, re.compile(rf"(?:{_SHARE}| (?:max |requested |reserved )?){_OUTPUT_NOUN}")),
+    (Role.OUTPUT, re.compile(rf"(?:{_SHARE}| (?:max |requested |reserved )?){_OUTPUT_NOUN}| to generate")),
+    (Role.TOTAL, re.compile(r" tokens requested|\)? = (?:prompt|input)")),
     (Role.INPUT_PART, re.compile(_SHARE + _INPUT_NOUN)),
     (
         Role.LIMIT,
@@ -100,18 +105,19 @@ _GOVERNED = (
 )
 _CUES = re.compile(
     rf"""(?x)
-    (?P<ignored>\b(?:code|status|http|error|id|port|line|retry|attempt|value(?==)|prefix\ length|index|version)\b
-        (?=\W*$))
+    (?P<ignored>\b(?:code|status|http|error|id|port|line|retry|retries|attempts?|value(?==)|prefix\ length|index|version
+        |batch\ size)\b(?=(?:\ count)?\W*$))
     |(?P<excess>\bby\b(?=\W*$))
     |(?P<floor>\bn\ keep\b|\bkeep\ the\ first\b)
     |(?P<total>\b{_INPUT_NOUN}(?:\ tokens?|\ length)?\ (?:and|plus|\+)\ (?:the\ )?(?:requested\ )?{_OUTPUT_NOUN}
         |\btotal\ of\b|\brequires\b|\bwill\ take\b|\brequested\b(?!\ tokens\ \(|\ model))
-    |(?P<limit>(?:\b(?:max|maximum|maximal|limit|limited|allowed|allows|supports?|capacity|n\ ctx|num\ ctx|up\ to
-        |at\ most|less\ than|fewer\ than|under|context\ (?:length|size|window))\b|<=?){_GOVERNED.replace(" ", "[ ]")})
+    |(?P<limit>(?:\b(?:max|maximum|maximal|limit|limited|allowed|allows|supports?|accepts?|handles?|capacity|n\ ctx
+        |num\ ctx|up\ to|at\ most|(?:less|fewer)\ than|under
+        |context\ (?:length|size|window))\b|<=?){_GOVERNED.replace(" ", "[ ]")})
     |(?P<over>(?:\b(?:exceed\w*|(?:greater|longer|larger|more)\ than|over)\b|>=?){_GOVERNED.replace(" ", "[ ]")})
     |(?P<output>\b{_OUTPUT_NOUN}|\bgenerating\b)
-    |(?P<input>\b{_INPUT_NOUN}|\brequest\b|\bconversation\b|\btoken\ count\b|\brequested\ tokens\b|\btoo\ many\ tokens\b
-        |\bnumber\ of\ tokens\b|\bsequence\ length\b|\btotal\ tokens\b)
+    |(?P<input>\b{_INPUT_NOUN}|(?<!bad\ )\brequest\b(?!\ id|\ error)|\bconversation\b|\btoken\ count\b
+        |\brequested\ tokens\b|\btoo\ many\ tokens\b|\bnumber\ of\ tokens\b|\bsequence\ length\b|\btotal\ tokens\b)
     |(?P<actual>\b(?:got|given|actual|current|currently|received|found|provided|passed|sent|resulted|estimated|used
         |contains)\b(?:\ (?:context\ )?(?:length|size))?)
     """
@@ -134,9 +140,10 @@ _SUM = re.compile(
     rf"(?!(?: in the| of)? {_INPUT_NOUN})(?: {_OUTPUT_NOUN})?(?: tokens)?"
 )
 _COMPARISON = re.compile(r"\)?(?: tokens?\)?)? ?>=? ?\(?\d")
+_BREAKS_A_LIMIT = re.compile(r"(?: tokens)?\)? exceeds|\) must be")
 _FRACTION = re.compile(r"(?<=\d{3}) ?/ ?(?=\d{3})")
 _DIFFERENCE = re.compile(r"\(\d+ > \d+ - \d+\)")
-_JOINT_SUBJECT = re.compile(rf"\b{_INPUT_NOUN}(?: tokens?| length)? (?:and|plus|\+) (?:\w+ ){{0,2}}{_OUTPUT_NOUN}")
+JOINT_SUBJECT = re.compile(rf"\b{_INPUT_NOUN}(?: tokens?| length)? (?:and|plus|\+) (?:\w+ ){{0,2}}{_OUTPUT_NOUN}")
 
 
 def quantities(text: str) -> Iterator[Quantity]:
@@ -144,7 +151,7 @@ def quantities(text: str) -> Iterator[Quantity]:
     text = _SUM.sub(r"got \1 in the input, \2 in the output", text)
     text = _RANGE_START.sub(" up to ", _DIFFERENCE.sub("", _FRACTION.sub(" > ", text)))
     # In "input plus output must be under L, got N", N is the two together.
-    is_joint = _JOINT_SUBJECT.search(text) is not None
+    is_joint = JOINT_SUBJECT.search(text) is not None
     start = 0
     for number in _NUMBER.finditer(text):
         if _CODE.match(text, number.start()):
@@ -168,11 +175,11 @@ def _role(before: str, after: str, is_joint: bool) -> Role | None:
     followed = next((role for role, pattern in _FOLLOWED_BY if pattern.match(after)), None)
     if followed in (Role.INPUT, Role.INPUT_PART) and preceded is Role.LIMIT and len(before) - cues[-1].end() < 10:
         return Role.LIMIT
-    role = followed or preceded
+    role = preceded if before.endswith("tokens > ") else followed or preceded
     if _COMPARISON.match(after) and role in (None, Role.LIMIT):
         role = Role.TOTAL if is_joint else Role.INPUT
-    if role is Role.LIMIT and after.startswith((") must be", ") exceeds")):
-        role = Role.TOTAL
+    if role is Role.LIMIT and cue == "limit" and _BREAKS_A_LIMIT.match(after):
+        role = Role.INPUT if cues[-1][0].startswith("context") else Role.TOTAL
     if role is None and after.startswith(" tokens"):
         role = Role.INPUT
     if role is Role.INPUT and cue == "actual" and not followed and is_joint:

@@ -16,7 +16,7 @@ _MAX_PARSE_ATTEMPTS = 6
 # Fields that repeat the request or describe the transport. Their words and numbers are not the provider's verdict.
 _ECHO = re.compile(
     r"request(?:_?body\w*|_data)?|input|messages|prompt|contents|tools|config|failed_generation|\w*headers"
-    r"|stack\w*|traceback|usage|param|\w*_id|id",
+    r"|stack\w*|traceback|usage|\w*_id|id",
     re.IGNORECASE,
 )
 _CODE_FIELDS = frozenset({"code", "type", "status", "reason", "name", "error_type", "error_code"})
@@ -24,7 +24,10 @@ _OPENING = re.compile(r"""\{\s*["']""")
 _PYTHON_TOKEN = re.compile(r"""(?s)"(?:[^"\\]|\\.)*+"?|'((?:[^'\\]|\\.)*+)'?|\b(None|True|False)\b""")
 _PYTHON_ESCAPE = re.compile(r"""(?s)\\.|\"""")
 _ESCAPE = re.compile(r"\\++(?:u([0-9a-fA-F]{4})|([nrt]))?")
-_URL = re.compile(r"https?://[^\s\"']+")
+# Links and stack frames, whose words and numbers say nothing about the request.
+_PLACE = re.compile(
+    r"""https?://[^\s"']+|\.(?:[cm]?[jt]s|py|go|rs|rb|java|cpp):\d+(?::\d+)?|File "[^"\n]*", line \d+.*(?:\n {4}.*)*"""
+)
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -41,6 +44,9 @@ def unwrap(error: object) -> list[str]:
             value = value.decode(errors="replace")
         elif isinstance(value, BaseException):
             value = f"{type(value).__name__}: {value}"
+        # `param` names a field of the request, but some gateways put their verdict there.
+        if name == "param" and not (isinstance(value, str) and " " in value):
+            continue
         if isinstance(value, Mapping):
             pending.extend((str(key), inner) for key, inner in value.items() if not _ECHO.fullmatch(str(key)))
         elif isinstance(value, list | tuple):
@@ -86,4 +92,4 @@ def _clean(text: str) -> str:
     if len(text) > _MAX_STATEMENT:
         text = f"{text[: _MAX_STATEMENT // 2]} . {text[-_MAX_STATEMENT // 2 :]}"
     text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else "\n" if escape[2] else "", text)
-    return _URL.sub(" ", html.unescape(text)).strip()
+    return _PLACE.sub(" ", html.unescape(text)).strip()

@@ -40,7 +40,7 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
 
 def read_usage(usage: object, *, model: str | None = None, field: str = "usage") -> Usage:
     """Read a usage object, a whole response, a stream event, a list of events, or JSON or SSE text."""
-    report = find_report(usage, field)
+    report = Report() if usage == {} else find_report(usage, field)
     if report is None:
         raise InvalidInputError(
             field, "holds no token usage; expected a field such as prompt_tokens, input_tokens or promptTokenCount"
@@ -93,7 +93,8 @@ def _read_call(report: Report, model: str | None) -> Usage:
 def _is_count_reply(report: Report) -> bool:
     """Gemini's countTokens answers with a lone `totalTokens`. Anywhere else a total includes output."""
     total = report.first(TOTAL)
-    return total is not None and total.path.endswith(".totalTokens") and report.keys().isdisjoint(INPUT + OUTPUT)
+    is_lone = report.keys().isdisjoint((*INPUT, *OUTPUT, "input", "output"))
+    return total is not None and total.path.endswith(".totalTokens") and is_lone
 
 
 def _whole_prompt(report: Report, given: int, reads: int, writes: int, model: str | None) -> tuple[int, int | None]:
