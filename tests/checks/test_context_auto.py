@@ -37,6 +37,18 @@ def test_native_reads_are_replaced_and_nothing_else(service, format, tool, argum
     assert planned.tokens <= planned.budget < planned.tokens_before
 
 
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_read_made_by_message_1_is_replaced_too(service, format):
+    def history(first):
+        reads = (
+            use_tools(format, turn, [("read_file", {"path": "a"}, text)]) for turn, text in enumerate([first, FILE])
+        )
+        return sum(reads, say(format, "user", "Fix it."))
+
+    planned = plan(service, history(FILE))
+    assert (planned.action, planned.messages) == ("dedupe", history(READ_NOTICE))
+
+
 @pytest.mark.parametrize(
     "later",
     [

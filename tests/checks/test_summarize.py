@@ -29,6 +29,24 @@ def test_a_refused_request_triggers_every_policy(service, policy, error):
     assert not service.check_summarize(policy=policy, request=request(chat(3))).summarize
 
 
+@pytest.mark.parametrize("error", ["prompt is too long: 2500 tokens > 1500 maximum", "Input is too long."])
+@pytest.mark.parametrize("length", [1, 9])
+def test_what_a_refusal_taught_does_not_keep_it_from_triggering(service, error, length):
+    refused = request(chat(length, 100))
+    service.report_error(request=refused, error=error)
+    check = service.check_summarize(request=refused)
+    assert (check.summarize, check.reason) == (True, "refused")
+    if length == 1:
+        assert "smaller last message" in check.advice
+    else:
+        assert service.plan_context("c", request=refused).action == "truncate"
+
+
+def test_auto_blames_output_that_leaves_no_room_even_for_a_summary(service):
+    check = service.check_summarize(request=request(chat(99, 100), max_tokens=9990), context_window=10_000)
+    assert (check.summarize, check.reason) == (False, "output_reserved")
+
+
 def test_auto_boundary_on_a_request(service):
     body = request(chat(21, 50))
     tokens = tokens_of(service, body)

@@ -75,6 +75,8 @@ def plan_context(
     edits = edits.plus(step.replacements, step.cut)
     body = history.body_with(edits.apply(history))
     after = planner.size if action == "none" else planner.size_with(edits)
+    fits = False if after.refused else None if planner.limit is None else after.tokens <= planner.limit
+    advice = _DONE[action] if step.verdict.summarize else step.verdict.advice
     plan = ContextPlan(
         messages=UNSET if is_whole else body[history.key],
         request=body if is_whole else UNSET,
@@ -82,11 +84,11 @@ def plan_context(
         deleted_range=edits.deleted_range(history),
         saved_fraction=float(step.saved),
         reason=step.verdict.reason,
-        advice=_DONE[action] if step.verdict.summarize else step.verdict.advice,
+        advice=f"{advice} It may still be too long." if action != "none" and fits is False else advice,
         tokens_before=planner.size.tokens,
         tokens=after.tokens,
         budget=step.verdict.budget,
-        fits=False if after.refused else None if planner.limit is None else after.tokens <= planner.limit,
+        fits=fits,
     )
     return plan, None if action == "none" else Round(timestamp, occasion, step.replacements, step.cut)
 
@@ -139,18 +141,23 @@ class _Planner:
         def cut_at(joint: int) -> Cut:
             return Cut(Basis.of(self.history, joint), marks_message_1=self.history.is_reply(1))
 
-        def tokens(joint: int | None) -> int:
+        def sizes(joint: int | None) -> tuple[int, int]:
+            """Its count, and its share of the whole, which usage or a refusal can show to be larger."""
             size = self.size_with(deduplicated.plus(cut=None if joint is None else cut_at(joint)))
-            # Usage or a refusal can show that the history is larger than its count.
-            return max(size.tokens, (verdict.tokens or 0) * size.raw // max(1, self.size.raw))
+            return size.tokens, (verdict.tokens or 0) * size.raw // max(1, self.size.raw)
+
+        def tokens(joint: int | None) -> int:
+            return max(sizes(joint))
 
         budget = verdict.budget if verdict.budget is not None else self.size.tokens
         if self.size.refused:
             budget = min(budget, self.situation.share_of(self.size.estimate))
         if saved >= _ENOUGH_SAVED and tokens(None) <= budget:
             return step
-        least = tokens(self.joints[-1] if self.joints else None)
-        if cannot_help(least, verdict, self.size.tokens - 1 if self.limit is None else self.limit):
+        smallest = sizes(self.joints[-1] if self.joints else None)
+        least, limit = max(smallest), self.size.tokens - 1 if self.limit is None else self.limit
+        # A refused history is sure to fail as it is, so a cut that may help is made.
+        if cannot_help(min(smallest) if self.size.refused else least, verdict, limit):
             advice = (
                 f"No cut can help: what must stay takes {least:,} tokens, against a budget of {budget:,}. "
                 f"That includes the first two messages. {remedy(self.prompt, self.gauge)}"

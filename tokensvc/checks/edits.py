@@ -103,7 +103,7 @@ class Edits(Struct, frozen=True):
     def apply(self, history: History) -> list[Wire]:
         messages, start = list(history.wire), self.start(history)
         for edit in self.replacements:
-            if edit.message >= start:
+            if history.is_editable(edit.message, start):
                 messages[edit.message] = without_file(messages[edit.message], edit.result, history.format)
         if self.cut is None:
             return messages

@@ -80,6 +80,10 @@ class History:
         """How many opening messages always stay: two, and the results of any tools that they call."""
         return next((joint for joint in self.joints if joint >= _KEPT_HEAD), len(self))
 
+    def is_editable(self, index: int, start: int) -> bool:
+        """Whether the message follows the opening two and is live when the history resumes at `start`."""
+        return index >= start or _KEPT_HEAD <= index < self.head
+
     def is_reply(self, index: int) -> bool:
         """Whether the model wrote this message."""
         return self.messages[index].role == "assistant" and not _is_output_item(self.wire[index])

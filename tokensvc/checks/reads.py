@@ -38,10 +38,11 @@ class Read(NamedTuple):
 def repeated_reads(
     history: History, start: int, edited: Collection[tuple[int, int | None]], native: bool
 ) -> Iterator[tuple[Read, Read]]:
-    """Each read from `start` on that is not the last of its file, with the one that is."""
+    """Each live read that is not the last of its file, with the one that is."""
     reads = list(_native_reads(history)) if native else []
-    reads += (read for index in range(start, len(history)) if (read := _text_read(history, index)))
-    reads = [read for read in reads if read.message >= start and (read.message, read.result) not in edited]
+    reads += (read for index in range(len(history)) if (read := _text_read(history, index)))
+    reads = [read for read in reads if history.is_editable(read.message, start)]
+    reads = [read for read in reads if (read.message, read.result) not in edited]
     reads.sort(key=lambda read: read.message)
     last = {read.subject: read for read in reads}
     for read in reads:

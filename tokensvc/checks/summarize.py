@@ -122,9 +122,15 @@ def _auto(situation: Situation, prompt: Prompt, size: Size, gauge: Gauge, is_who
         return verdict
 
     least = gauge(replace(prompt, messages=prompt.messages[-1:]))
-    is_stuck = least.refused or cannot_help(least.estimate if size.refused else least.tokens, verdict, limit)
-    is_due_to_output = situation.share_of(limit) < tokens <= situation.share_of(without_output)
-    if is_due_to_output and (is_stuck or without_output > 2 * limit):
+    if size.refused:
+        # A guessed limit, or an overhead that this very refusal taught, is no proof that a summary is in vain.
+        is_stuck = least.raw > limit and not (situation.route_limit and situation.route_limit.source == "guessed")
+    else:
+        is_stuck = cannot_help(least.tokens, verdict, limit)
+    is_mostly_output, free_budget = without_output > 2 * limit, situation.share_of(without_output)
+    fits_without_output = situation.share_of(limit) < tokens <= free_budget
+    leaves_no_room = is_stuck and is_mostly_output and least.tokens <= free_budget
+    if leaves_no_room or (fits_without_output and (is_stuck or is_mostly_output)):
         advice = (
             f"The {reserved:,} tokens reserved for output leave {limit:,} for a prompt of {tokens:,}. "
             "Lower max_tokens instead of summarizing."
@@ -136,6 +142,8 @@ def _auto(situation: Situation, prompt: Prompt, size: Size, gauge: Gauge, is_who
             f"{budget:,}, so no summary can help. {remedy(prompt, gauge)}"
         )
         return SummaryCheck(False, "cannot_help", advice, tokens, budget)
+    if least.refused or least.estimate > limit:
+        return replace(verdict, advice=f"{verdict.advice} That may not be enough. {remedy(prompt, gauge)}")
     return verdict
 
 
