@@ -58,6 +58,7 @@ def test_a_narrow_terminal_keeps_names_whole_and_says_what_it_leaves_out(service
     shown = on_a_terminal("report", "--database", database)
 
     assert "anthropic/claude-sonnet-4.5" in shown
+    assert "factor" in shown
     assert "also shows: tokenizer, drift" in shown
 
 

@@ -36,20 +36,22 @@ def print_table(
     from rich.table import Table
     from rich.text import Text
 
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    for name in header:
-        table.add_column(name, justify="left" if name in words else "right", no_wrap=name not in words, overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(cell)) for cell in row))
+    cells = [{name: Text(printable(cell)) for name, cell in zip(header, row, strict=True)} for row in rows]
     width = max(shutil.get_terminal_size().columns, _LEAST_WIDTH) if sys.stdout.isatty() else _UNLIMITED_WIDTH
-    console, left_out = Console(width=width), []
-    for name in spare:
+    console = Console(width=width)
+    for dropped in range(len(spare) + 1):
+        left_out = spare[:dropped]
+        kept = [name for name in header if name not in left_out]
+        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+        for name in kept:
+            is_figure = name not in words
+            table.add_column(name, justify="right" if is_figure else "left", no_wrap=is_figure, overflow="fold")
+        for row_cells in cells:
+            table.add_row(*(row_cells[name] for name in kept))
         if console.measure(table, options=console.options.update_width(_UNLIMITED_WIDTH)).maximum <= width:
             break
-        table.columns = [column for column in table.columns if column.header != name]
-        left_out.append(name.replace("\n", " "))
     with console.capture() as drawn:
         console.print(table)
     click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))
     if left_out:
-        click.echo(f"A wider terminal, or a pipe, also shows: {', '.join(left_out)}.")
+        click.echo(f"A wider terminal, or a pipe, also shows: {', '.join(left_out)}.".replace("\n", " "))
