@@ -143,6 +143,7 @@ def test_a_server_tools_hidden_input_does_not_spoil_the_route(service):
         service.report_usage(model=MODEL, request=request, prompt_tokens=17_000 + seed * 1000)
 
     assert count(service, chat(300)).factor == 1
+    assert count(service, request).factor == 1
 
 
 def test_an_ambiguous_usage_shape_takes_the_reading_nearer_the_estimate(service):

@@ -84,6 +84,7 @@ def test_a_guess_is_never_under_a_size_that_just_succeeded(service):
     refuse(service, chat(7900, 20, 20))
 
     assert service.get_model(MODEL).max_input_tokens == size
+    assert count(service, chat(7900)).fits
     assert not count(service, chat(7900, 20, 20)).fits
 
 
@@ -227,3 +228,9 @@ def test_a_refusal_by_raw_count_alone_stops_requests_as_large(service):
     refuse(service, None, raw=count(service, chat(9000)).raw)
 
     assert not count(service, chat(9000)).fits
+
+
+def test_a_refusal_by_raw_count_marks_that_request(service):
+    refuse(service, None, raw=count(service, chat(900)).raw)
+
+    assert count(service, chat(900)).basis == "overflow"

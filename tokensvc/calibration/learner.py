@@ -16,7 +16,6 @@ from tokensvc.catalog import Profile
 
 _REPORTS_TO_JUDGE = 3
 _REPORTS_TO_FLAG = 5
-_DOUBTFUL_SHARE = 0.005
 # In deviations: what makes a report a suspect, and what can make it an outlier.
 _SUSPICIOUS, _FAR_OFF = 2.5, 4.0
 _EXPLAINABLE_TOKENS = 20.0  # beyond the leeway of the new content
@@ -61,7 +60,7 @@ class Learner(Struct, frozen=True):
     def learn(self, sample: Sample, prediction: Prediction, reported: int, profile: Profile) -> Lesson:
         calibration, prior = self.calibration, profile.prior(sample.format)
         error = abs(reported - prediction.estimate)
-        if sample.extent.doubt > _DOUBTFUL_SHARE * prediction.raw and error > prediction.margin:
+        if sample.is_doubtful(prediction.raw) and error > prediction.margin:
             # What the body does not show can be any size. The report holds for this prompt and teaches no more.
             return Lesson(replace(self, calibration=calibration.anchor(sample, prediction, reported)))
         if calibration.reports < _REPORTS_TO_JUDGE:

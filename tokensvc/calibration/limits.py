@@ -48,8 +48,10 @@ class Refusal(Struct, frozen=True):
     # Until then, `least_size` also holds for other requests that are as large.
     general_until: int
 
-    def is_extended_by(self, sample: Sample) -> bool:
-        if self.messages is None or sample.head != self.head:
+    def is_extended_by(self, sample: Sample, raw: float) -> bool:
+        if self.messages is None:
+            return round(raw) == round(self.raw)
+        if sample.head != self.head:
             return False
         return self.messages == 0 or any(prefix.digest == self.messages for prefix in sample.prefixes)
 
@@ -87,7 +89,7 @@ class Limits(Struct, frozen=True, dict=True):
         for refusal in reversed(self.refusals):
             if now < refusal.at + WEEK and sample.reserved_output >= refusal.reserved_output:
                 is_as_large = now < refusal.general_until and raw >= refusal.raw - 0.5
-                if is_as_large or refusal.is_extended_by(sample):
+                if is_as_large or refusal.is_extended_by(sample, raw):
                     return refusal
         return None
 

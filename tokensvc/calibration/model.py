@@ -11,8 +11,8 @@ from tokensvc.calibration.sample import Extent, Sample
 from tokensvc.calibration.terms import FIRST_TOKENS, OFFSET, OVERALL, TEXT, TINY_PROMPT, Array, terms_of, terms_of_raw
 from tokensvc.catalog.prior import Prior
 
-# Errors have heavier tails than a normal curve, whose 99th percentile lies at 2.33 deviations.
-_BOUND_DEVIATIONS = 4.0
+# A normal curve's 99th percentile lies at 2.33 deviations. Single prompts scatter with heavier tails than that.
+_FIT_DEVIATIONS, _NOISE_DEVIATIONS = 2.6, 4.0
 # Even a route that has been exact so far meets requests with a little markup that no rule knows.
 _ALLOWANCE_SHARE, _MOST_ALLOWANCE = 0.02, 60.0
 _ANCHORED_TRUST = 0.5
@@ -23,6 +23,7 @@ class Prediction(Struct, frozen=True, gc=False):
     raw: float
     estimate: float
     deviation: float
+    margin: float
     anchored: bool
     terms: Array
     # What the anchor leaves unexplained: this is the row that a report adds to the regression.
@@ -30,10 +31,6 @@ class Prediction(Struct, frozen=True, gc=False):
     new_loads: Array
     inherited_excess: float
     leeway: float
-
-    @property
-    def margin(self) -> float:
-        return _BOUND_DEVIATIONS * self.deviation + min(_ALLOWANCE_SHARE * self.estimate, _MOST_ALLOWANCE)
 
 
 class Calibration(Struct, frozen=True):
@@ -66,10 +63,16 @@ class Calibration(Struct, frozen=True):
             new_terms = terms - base.trust * base.anchor.terms
             inherited = base.trust * (base.anchor.reported - float(base.anchor.terms[OVERALL]))
         estimate = raw + inherited + float(new_terms @ fit.correction)
+        estimate = max(estimate, min(raw, 1.0), _LEAST_TEXT_SHARE * float(terms[TEXT]))
+        fit_variance = max(0.0, float(new_terms @ fit.covariance @ new_terms))
+        margin = sqrt(_FIT_DEVIATIONS**2 * fit_variance + _NOISE_DEVIATIONS**2 * base.variance)
+        if base.leeway >= 1.0:  # a prompt that was itself reported holds nothing unknown
+            margin += min(_ALLOWANCE_SHARE * estimate, _MOST_ALLOWANCE)
         return Prediction(
             raw=raw,
-            estimate=max(estimate, min(raw, 1.0), _LEAST_TEXT_SHARE * float(terms[TEXT])),
-            deviation=sqrt(base.variance + max(0.0, float(new_terms @ fit.covariance @ new_terms))),
+            estimate=estimate,
+            deviation=sqrt(base.variance + fit_variance),
+            margin=margin,
             anchored=base.trust >= _ANCHORED_TRUST,
             terms=terms,
             new_terms=new_terms,

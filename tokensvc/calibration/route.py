@@ -23,12 +23,14 @@ LEARNER_VERSION = 1
 _LEAST_SHARE, _LEAST_SHARE_IF_TRUNCATING = 0.55, 0.8
 _LEAST_TEXT_IN_RAW = 0.8
 _MOST_FACTOR, _MOST_HIDDEN_TOKENS = 4.0, 100_000
+_MOST_TOOL_PROMPT, _TOOL_READING_SHARE = 5000, 0.3
 _PLAIN_TEXT: Counts = {"text": 1000.0}
 _TEXT_MIX_FADE = 0.9
 
 _TRUNCATED = "the reported size is far below the request's own text, so the gateway seems to have cut it short"
 _TOO_LARGE = "the reported size is too far above the request to be its size; it may be a sum over several calls"
 _OUTLIER = "the reported size is far from what this route has been reporting; it counts if later reports agree"
+_TOOL_READ_MORE = "the reported size seems to include what one of the provider's own tools read during the call"
 _OTHER_TOKENIZER = "the request was measured with a tokenizer that the route no longer uses"
 
 
@@ -157,13 +159,21 @@ class RouteState(Struct, frozen=True):
             return self._set_aside(outcome, _TRUNCATED)
         if size > _MOST_FACTOR * max(raw, bound) + _MOST_HIDDEN_TOKENS:
             return self._set_aside(outcome, _TOO_LARGE)
+        # What a provider's tool reads differs from call to call, so it must not even become an anchor.
+        if (
+            sample.tools.extent.doubt > _MOST_TOOL_PROMPT
+            and size - predicted > _MOST_TOOL_PROMPT + _TOOL_READING_SHARE * predicted
+        ):
+            return self._set_aside(outcome, _TOOL_READ_MORE)
 
         lesson = self.learner.learn(sample, prediction, size, profile)
         state = replace(self, learner=lesson.learner)
         if lesson.is_outlier:
             return state._set_aside(outcome, _OUTLIER)
         state = state._with_text_of(sample, profile)
-        scorecard = self.scorecard.with_sample(size, raw, predicted, bound)
+        scorecard = replace(self.scorecard, samples=self.scorecard.samples + 1)
+        if not sample.is_doubtful(raw):
+            scorecard = scorecard.with_score(size, raw, predicted, bound)
         if lesson.change:
             scorecard = replace(scorecard, drift=self._drift_to(state, lesson.change, at, profile))
         return replace(state, scorecard=scorecard), replace(outcome, drift=lesson.change is not None)

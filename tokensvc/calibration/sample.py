@@ -10,6 +10,7 @@ from tokensvc.prompt import Format
 
 _MODULUS = 2**61 - 1
 _MULTIPLIER = 0x1B873593CC9E2D51
+_DOUBTFUL_SHARE = 0.005
 _NEWEST_MARKS = 3
 _MOST_KNOWN_MARKS = 4
 
@@ -74,6 +75,10 @@ class Sample(Struct, frozen=True, omit_defaults=True, gc=False):
     @classmethod
     def of_raw(cls, raw: int, tokenizer: str) -> "Sample":
         return cls(tokenizer, MEASURE_VERSION, {}, raw=raw)
+
+    def is_doubtful(self, raw: float) -> bool:
+        """Whether a share of the request that matters, such as encrypted reasoning, could only be guessed."""
+        return self.counts.get("doubt", 0.0) > _DOUBTFUL_SHARE * raw
 
     @property
     def head(self) -> int:

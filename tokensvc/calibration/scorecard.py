@@ -32,9 +32,9 @@ class Scorecard(Struct, frozen=True):
     drift: Drift | None = None
     recent: tuple[Score, ...] = ()
 
-    def with_sample(self, reported: int, raw: int, predicted: int, bound: int) -> "Scorecard":
+    def with_score(self, reported: int, raw: int, predicted: int, bound: int) -> "Scorecard":
         score = Score(abs(raw - reported) / reported, abs(predicted - reported) / reported, bound >= reported)
-        return structs.replace(self, samples=self.samples + 1, recent=(*self.recent, score)[-RECENT_SCORES:])
+        return structs.replace(self, recent=(*self.recent, score)[-RECENT_SCORES:])
 
     def means(self) -> tuple[float, float, float] | tuple[None, None, None]:
         """The recent error before and after correction, and how often the bound held."""
