@@ -7,7 +7,12 @@ from pathlib import Path
 CACHE = Path(__file__).parent.parent / ".cache"
 LITELLM = "litellm[proxy]==1.108.22"
 # Keeps LiteLLM off the network.
-LITELLM_OFFLINE = {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "LITELLM_TELEMETRY_DISABLED": "true", "HF_HUB_OFFLINE": "1"}
+LITELLM_OFFLINE = {
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_TELEMETRY_DISABLED": "true",
+    "HF_HUB_OFFLINE": "1",
+    "LITELLM_LOG": "ERROR",
+}
 
 
 def litellm_programs() -> Path:

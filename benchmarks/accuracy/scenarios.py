@@ -83,6 +83,7 @@ class Scenarios:
         changes = {
             "3,000 more hidden tokens": replace(self._gateway, hidden_tokens=4500),
             "hidden prompt removed": replace(self._gateway, hidden_tokens=0),
+            "a tenth more of everything": replace(self._gateway, factor=1.1),
             "another tokenizer": replace(self._gateway, tokenizer=self._other_tokenizer),
         }
         for name, changed in changes.items():
@@ -163,11 +164,16 @@ class Scenarios:
         yield Figure.at_most("A huge prompt after 50 tiny reports: worst error", max(errors), 0.05)
 
     def exact_route(self) -> Iterator[Figure]:
-        route, exact = self._route("gpt-4o"), 0
-        for request in islice(mixed_traffic(0), 300):
-            count = self._service.count(model=route.model, gateway=route.label, request=request)
-            exact += count.estimate == count.raw
-            route.report(request, count.raw)
+        """The gateway follows OpenAI's published rule for plain messages."""
+        route, exact = self._route("gpt-4o", Gateway("o200k_base")), 0
+        for agent_request in islice(mixed_traffic(0), 300):
+            contents = [message["content"] for message in agent_request["messages"]]
+            request = {
+                "messages": [{"role": ("user", "assistant")[n % 2], "content": c} for n, c in enumerate(contents)]
+            }
+            size = 3 + sum(4 + route.gateway.count_text(content) for content in contents)
+            exact += self._service.count(model=route.model, gateway=route.label, request=request).estimate == size
+            route.report(request, size)
         yield Figure("An exact route under correct reports: still exact", f"{exact} of 300", "all", exact == 300)
 
     def _route(self, model: str, gateway: Gateway | None = None) -> Route:

@@ -11,7 +11,7 @@ from benchmarks.speed import servers
 from benchmarks.speed.load import Connection, http_post, rate, seconds_for
 from benchmarks.speed.ratios import ROUND_SECONDS, in_turns, ratio
 from benchmarks.speed.servers import GPT, Running
-from benchmarks.speed.workloads import conversation, small_counts, usage_reports
+from benchmarks.speed.workloads import conversation, next_turns, usage_reports
 
 # Two runs of the same work differ by about this much.
 _NO_SLOWER = 0.95
@@ -29,13 +29,14 @@ async def request_size(ours: Running) -> AsyncIterator[Figure]:
 
 async def database_size(folder: Path) -> AsyncIterator[Figure]:
     """Databases are filled by copying one route that was really taught, as teaching them all would take an hour."""
-    taught = folder / "taught.db"
-    async with servers.tokensvc(taught) as server, Connection(server.port) as connection:
-        for report in islice(usage_reports(), _REPORTS_PER_ROUTE):
-            await connection.send(report)
+    taught, briefly_taught = folder / "taught.db", folder / "briefly-taught.db"
+    for database, reports in ((taught, _REPORTS_PER_ROUTE), (briefly_taught, _REPORTS_PER_ROUTE // 10)):
+        async with servers.tokensvc(database) as server, Connection(server.port) as connection:
+            for report in islice(usage_reports(), reports):
+                await connection.send(report)
 
     async def rates(more: Path, fewer: Path, routes_in_use: tuple[int, int]) -> list[float]:
-        more_texts, fewer_texts = (small_counts(models=_names(routes)) for routes in routes_in_use)
+        more_texts, fewer_texts = (next_turns(_names(routes)) for routes in routes_in_use)
         async with servers.tokensvc(more) as one, servers.tokensvc(fewer) as other:
             for server, texts in ((one, more_texts), (other, fewer_texts)):
                 async with Connection(server.port) as connection:
@@ -47,8 +48,9 @@ async def database_size(folder: Path) -> AsyncIterator[Figure]:
             )
 
     million, tenth = _copied(taught, 1000), _copied(taught, 100)
-    more, fewer = await rates(million, tenth, (1, 1))
-    yield ratio("A million stored reports: count rate ÷ that with 100,000", more, fewer, "a second", least=_NO_SLOWER)
+    more, fewer = await rates(million, _copied(briefly_taught, 1000), (1, 1))
+    name = "1,000 reports on each of 1,000 routes: count rate ÷ that with 100 on each"
+    yield ratio(name, more, fewer, "a second", least=_NO_SLOWER)
     more, fewer = await rates(million, tenth, (1000, 100))
     yield ratio("1,000 learned routes in use: count rate ÷ that with 100", more, fewer, "a second", least=_NO_SLOWER)
 
@@ -94,7 +96,7 @@ def _names(routes: int) -> tuple[str, ...]:
 
 
 def _copied(taught: Path, routes: int) -> Path:
-    path = taught.with_name(f"{routes}-routes.db")
+    path = taught.with_name(f"{taught.stem}-{routes}.db")
     with closing(sqlite3.connect(taught)) as source, closing(sqlite3.connect(path)) as copy:
         source.backup(copy)
         for id, name in enumerate(_names(routes)[1:], 2):

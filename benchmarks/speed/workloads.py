@@ -28,27 +28,36 @@ def conversation(seed: int, messages: int = 200, characters: int = 2000) -> Mess
     ]
 
 
-def small_counts(path: str = "/count", field: str = "text", models: tuple[str, ...] = (GPT,)) -> Iterator[bytes]:
+def small_counts(path: str = "/count", field: str = "text") -> Iterator[bytes]:
     """200 bytes of code or prose each, all different."""
     random = Random(0)
     kinds: list[Callable[[Random, int], str]] = [texts.code, texts.prose]
     patterns = [
-        http_post(path, {"model": model, field: _SERIAL + random.choice(kinds)(random, 200 - len(_SERIAL))})
-        for model, _ in zip(cycle(models), range(2000))
+        http_post(path, {"model": GPT, field: _SERIAL + random.choice(kinds)(random, 200 - len(_SERIAL))})
+        for _ in range(2000)
     ]
     return _numbered(patterns)
 
 
-def usage_reports(models: tuple[str, ...] = (GPT,)) -> Iterator[bytes]:
+def usage_reports() -> Iterator[bytes]:
     """Conversations of 4 KB whose last message is new, from a gateway that counts about a fifth higher."""
     gateway, patterns = Gateway("o200k_base", hidden_tokens=300, factor=1.2), []
-    for model, seed in zip(cycle(models), range(max(200, len(models)))):
+    for seed in range(200):
         request = {"messages": [*conversation(seed, 4, 1000), {"role": "user", "content": _SERIAL}]}
         usage = {"prompt_tokens": gateway.size(request)}
-        patterns.append(
-            http_post("/feedback/usage", {"model": model, "id": _SERIAL, "request": request, "usage": usage})
-        )
+        patterns.append(http_post("/feedback/usage", {"model": GPT, "id": _SERIAL, "request": request, "usage": usage}))
     return _numbered(patterns)
+
+
+def next_turns(models: tuple[str, ...]) -> Iterator[bytes]:
+    """Whole requests that share all but their last message with a reported one, so they use the fit and an anchor."""
+    histories = [conversation(seed, 4, 1000) for seed in range(100)]
+    return _numbered(
+        [
+            http_post("/count", {"model": model, "messages": [*history, {"role": "user", "content": _SERIAL}]})
+            for model, history, _ in zip(cycle(models), cycle(histories), range(1000))
+        ]
+    )
 
 
 def _numbered(patterns: list[bytes]) -> Iterator[bytes]:

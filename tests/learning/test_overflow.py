@@ -88,18 +88,58 @@ def test_a_guess_is_never_under_a_size_that_just_succeeded(service):
     assert not count(service, chat(7900, 20, 20)).fits
 
 
-def test_a_guessed_limit_ends_after_an_hour_but_its_request_stays_refused(service, clock):
+def test_a_guess_ends_after_an_hour_and_uncovers_a_stated_limit(service, clock):
+    refuse(service, None, too_long(21_000, 20_000))
     refuse(service, chat(8000))
     clock.advance(minutes=59)
     assert not count(service, chat(9000, seed=1)).fits
 
     clock.advance(minutes=1)
 
-    assert count(service, chat(9000, seed=1)).fits
-    assert service.get_calibration(MODEL).learned_limit is None
+    result = count(service, chat(8000, 5))
+    assert (result.fits, result.max_input_tokens) == (True, 20_000)
+
+
+def test_a_refused_request_does_not_fit_even_under_the_stated_limit(service):
+    refuse(service, chat(8000), too_long(8007, 20_000))
+
     extended = count(service, chat(8000, *[3] * 20))
     assert extended.fits is False
     assert extended.tokens > extended.max_input_tokens
+
+
+def test_a_refused_request_without_messages_is_extended_by_nothing(service):
+    refuse(service, chat(), too_long(3, 20_000))
+
+    assert count(service, chat(100)).fits
+
+
+@pytest.mark.parametrize("reported", [0, 30_000])
+def test_a_larger_success_ends_a_limit_even_if_its_size_is_set_aside(service, reported):
+    teach(service, lambda raw: raw)
+    refuse(service, chat(12_500), too_long(12_507, 12_000))
+
+    assert not service.report_usage(model=MODEL, request=chat(15_000, seed=1), prompt_tokens=reported).accepted
+
+    assert count(service, chat(12_500)).fits
+
+
+def test_a_doubled_report_does_not_end_a_limit(service):
+    teach(service, lambda raw: raw)
+    refuse(service, chat(12_500), too_long(12_507, 12_000))
+
+    service.report_usage(model=MODEL, request=chat(10_000, seed=1), prompt_tokens=20_014)
+
+    assert service.get_model(MODEL).max_input_tokens == 12_000
+
+
+def test_a_lower_bound_spares_what_has_just_succeeded(service):
+    service.override_model(MODEL, max_input_tokens=20_000)
+    succeed(service, chat(19_000))
+    refuse(service, chat(17_000, seed=1))
+
+    assert count(service, chat(19_000)).fits
+    assert not count(service, chat(17_000, seed=1)).fits
 
 
 def test_a_stated_limit_ends_after_a_week(service, clock):

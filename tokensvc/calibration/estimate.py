@@ -34,7 +34,7 @@ def estimate_request(
     basis: Basis = "learned" if state.calibration.reports else "exact" if exact else "prior"
     if prediction.anchored:
         basis = "anchored"
-    if refusal := state.limits.refusal_of(sample, prediction.raw, now):
+    if refusal := state.limits.refusal_of(sample, prediction.raw, estimate, now):
         basis = "overflow"
         if refusal.least_size:
             estimate = max(estimate, refusal.least_size + max(0, round(prediction.raw - refusal.raw)))

@@ -21,7 +21,7 @@ _SUSPICIOUS, _FAR_OFF = 2.5, 4.0
 _EXPLAINABLE_TOKENS = 20.0  # beyond the leeway of the new content
 # Drift takes three suspects, whose surprises beyond the first two deviations add up to this.
 _SUSPECTS_FOR_DRIFT, _EVIDENCE_FOR_DRIFT = 3, 8.0
-_MOST_EXPLAINABLE_EVIDENCE = 3.5  # odd text can cause any surprise, but seldom three in a row
+_MOST_EXPLAINABLE_EVIDENCE = 2.5  # odd text can cause any surprise, but seldom four in a row
 _LONGEST_RUN = 8
 _NEAR_SHARE = 0.06
 

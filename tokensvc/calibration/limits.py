@@ -45,15 +45,15 @@ class Refusal(Struct, frozen=True):
     reserved_output: int
     estimate: float
     least_size: int | None
-    # Until then, `least_size` also holds for other requests that are as large.
-    general_until: int
+    expires_at: int
+    is_general: bool  # `least_size` also holds for other requests that are as large
 
     def is_extended_by(self, sample: Sample, raw: float) -> bool:
         if self.messages is None:
             return round(raw) == round(self.raw)
         if sample.head != self.head:
             return False
-        return self.messages == 0 or any(prefix.digest == self.messages for prefix in sample.prefixes)
+        return any(prefix.digest == self.messages for prefix in sample.prefixes or (sample.messages,))
 
 
 class Success(Struct, frozen=True, array_like=True):
@@ -62,7 +62,8 @@ class Success(Struct, frozen=True, array_like=True):
 
 
 class Limits(Struct, frozen=True, dict=True):
-    learned: LearnedLimit | None = None
+    # Newest last: a stated limit, a guess, or a stated limit that will outlast the guess above it.
+    learned: tuple[LearnedLimit, ...] = ()
     refusals: tuple[Refusal, ...] = ()
     # Of the last hour, each larger than all that came after it.
     successes: tuple[Success, ...] = ()
@@ -71,10 +72,13 @@ class Limits(Struct, frozen=True, dict=True):
     def refused_prefixes(self) -> frozenset[int | None]:
         return frozenset(refusal.messages for refusal in self.refusals)
 
+    def learned_at(self, now: int) -> LearnedLimit | None:
+        return next((each for each in reversed(self.learned) if now < each.expires_at), None)
+
     def in_force(self, override: Override, profile: Profile, editor_limit: int | None, now: int) -> Limit | None:
         # An override ends what was learned before it, so a living learned limit is the newer one.
-        if self.learned and now < self.learned.expires_at:
-            return self.learned.limit
+        if self.learned and (learned := self.learned_at(now)):
+            return learned.limit
         if override.context_window or override.max_input_tokens:
             return _configured("override", override.context_window, override.max_input_tokens, profile)
         if profile.context_window or profile.max_input_tokens:
@@ -84,20 +88,20 @@ class Limits(Struct, frozen=True, dict=True):
     def largest_success(self, now: int) -> int:
         return max((success.size for success in self.successes if now < success.at + HOUR), default=0)
 
-    def refusal_of(self, sample: Sample, raw: float, now: int) -> Refusal | None:
+    def refusal_of(self, sample: Sample, raw: float, estimate: float, now: int) -> Refusal | None:
         """The newest refusal that tells against this request."""
         for refusal in reversed(self.refusals):
-            if now < refusal.at + WEEK and sample.reserved_output >= refusal.reserved_output:
-                is_as_large = now < refusal.general_until and raw >= refusal.raw - 0.5
+            if now < refusal.expires_at and sample.reserved_output >= refusal.reserved_output:
+                is_as_large = refusal.is_general and raw >= refusal.raw - 0.5 and estimate > self.largest_success(now)
                 if is_as_large or refusal.is_extended_by(sample, raw):
                     return refusal
         return None
 
     def after_success(self, size: int, raw: float, reserved_output: int, at: int, sent_at: int) -> "Limits":
         """A request that left before a refusal does not disprove it."""
-        learned = self.learned
-        if learned and sent_at >= learned.at and size > learned.limit.max_input(reserved_output):
-            learned = None
+        learned = tuple(
+            each for each in self.learned if sent_at < each.at or size <= each.limit.max_input(reserved_output)
+        )
 
         def is_disproved(refusal: Refusal) -> bool:
             missing_output = max(0, refusal.reserved_output - reserved_output)
@@ -118,7 +122,7 @@ class Limits(Struct, frozen=True, dict=True):
         size = least_size or estimate
         if overflow.limit:
             known = Limit("stated", **{"window" if overflow.limit_includes_output else "input_cap": overflow.limit})
-            learned = LearnedLimit(known, at, at + WEEK)
+            learned = (LearnedLimit(known, at, at + WEEK),)
             least_size = least_size or known.max_input(output) + 1
         elif size:
             room = known.max_input(output) if known else None
@@ -129,13 +133,14 @@ class Limits(Struct, frozen=True, dict=True):
                 least_size = room + 1
             elif room is None or size <= room:
                 guess = max(int(_GUESSED_SHARE * size), self.largest_success(at), 1)
-                learned = LearnedLimit(Limit("guessed", input_cap=min(guess, room or guess)), at, at + HOUR)
+                guessed = LearnedLimit(Limit("guessed", input_cap=min(guess, room or guess)), at, at + HOUR)
+                learned = (*(each for each in learned if each.limit.source == "stated"), guessed)
         if sample is None:
             return structs.replace(self, learned=learned)
 
         is_general = least_size is not None and estimate < least_size <= _BELIEVABLE_RATIO * estimate
         messages = None if sample.raw is not None else sample.messages.digest
-        refusal = Refusal(at, sample.head, messages, raw, reserved, estimate, least_size, at + lasts * is_general)
+        refusal = Refusal(at, sample.head, messages, raw, reserved, estimate, least_size, at + lasts, is_general)
         return structs.replace(self, learned=learned, refusals=(*self.refusals, refusal)[-_MOST_REFUSALS:])
 
 

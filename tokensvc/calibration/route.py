@@ -1,6 +1,6 @@
 """Everything known about one gateway and model: a pure function of its observations, in order."""
 
-from math import ceil
+from math import ceil, inf
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -100,10 +100,12 @@ class RouteState(Struct, frozen=True):
 
         least_share = _LEAST_SHARE_IF_TRUNCATING if report.may_be_truncated else _LEAST_SHARE
         state, outcome = state._learn_size(report.sample, size, report.unusable, least_share, report.at, profile)
-        if size and (outcome.accepted or (outcome.reason == _TOO_LARGE and not self.calibration.reports)):
-            limits = state.limits.after_success(
-                size, outcome.raw or 0, report.sample.reserved_output, report.at, sent_at
-            )
+        if outcome.reason != _TRUNCATED:
+            # The request did succeed, even if its reported size cannot be believed.
+            is_believed = outcome.accepted or (outcome.reason == _TOO_LARGE and not self.calibration.reports)
+            least_size = size if size and is_believed else min(size or inf, outcome.predicted or 0)
+            raw, reserved_output = outcome.raw or 0, report.sample.reserved_output
+            limits = state.limits.after_success(int(least_size), raw, reserved_output, report.at, sent_at)
             state = replace(state, limits=limits)
         return state, outcome
 

@@ -34,7 +34,7 @@ class Extent(NamedTuple):
             blocks,
             get("text", 0.0),
             # One accent stands for several words of its language.
-            0.2 * get("non_ascii", 0.0) + 4.0 * get("accented", 0.0),
+            0.2 * get("non_ascii", 0.0) + 6.0 * get("accented", 0.0),
             get("tool_schemas", 0.0),
             get("media", 0.0),
             get("doubt", 0.0),

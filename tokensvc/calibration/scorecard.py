@@ -1,6 +1,6 @@
 """How well a route has been predicted lately. Every report is predicted before it is learned from."""
 
-from statistics import fmean
+from typing import NamedTuple
 
 from msgspec import Struct, structs
 
@@ -18,7 +18,7 @@ class Drift(Struct, frozen=True):
     offset_after: int
 
 
-class Score(Struct, frozen=True, array_like=True, gc=False):
+class Score(NamedTuple):
     error_before: float
     error_after: float
     bound_held: bool
@@ -40,5 +40,5 @@ class Scorecard(Struct, frozen=True):
         """The recent error before and after correction, and how often the bound held."""
         if not self.recent:
             return None, None, None
-        before, after, held = zip(*map(structs.astuple, self.recent), strict=True)
-        return round(fmean(before), 5), round(fmean(after), 5), round(fmean(held), 5)
+        before, after, held = (round(sum(column) / len(column), 5) for column in zip(*self.recent, strict=True))
+        return before, after, held

@@ -13,7 +13,7 @@ def summarize(route: Route) -> CalibrationSummary | None:
     if scorecard.updated_at is None:
         return None
     learned_limit = None
-    if learned := state.limits.learned:
+    if learned := state.limits.learned_at(scorecard.updated_at):
         limit = learned.limit
         learned_limit = LearnedLimitInfo(limit.max_input(), limit.window is not None, limit.source, learned.expires_at)
     error_before, error_after, bound_held = scorecard.means()

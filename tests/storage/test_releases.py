@@ -1,0 +1,39 @@
+"""Each file in releases/ is a gzipped SQL dump of what one stored format held. Add files; never change them."""
+
+import gzip
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from tests.prompts import chat
+from tokensvc import TokenService
+
+ROUTE = {"model": "gpt-4o", "gateway": "office"}
+
+
+@pytest.mark.parametrize("dump", sorted(Path(__file__).with_name("releases").iterdir()), ids=lambda path: path.name)
+@pytest.mark.parametrize("priors", [None, "{}"], ids=["shipped priors", "other priors"])
+def test_what_a_release_stored_opens_whole(dump, priors, database, clock, tmp_path):
+    with closing(sqlite3.connect(database)) as connection:
+        connection.executescript(gzip.decompress(dump.read_bytes()).decode())
+    (tmp_path / "priors.json").write_text(priors or "")
+
+    with TokenService(database, clock=clock, priors=priors and tmp_path / "priors.json") as service:
+        model = service.get_model(**ROUTE)
+        assert (model.tokenizer, model.context_window, model.max_input_tokens) == ("cl100k_base", 50_000, 35_000)
+        [row] = service.list_calibrations().calibrations
+        assert (row.samples, row.refusals, row.set_aside) == (8, 1, 1)
+        assert len(service.get_calibration(**ROUTE).observations) == 9
+
+        unseen = service.count(**ROUTE, request=chat(10_000, seed=7))
+        assert unseen.estimate == pytest.approx(unseen.raw * 1.2 + 3000, rel=0.01)
+        assert service.count(**ROUTE, request=chat(400, 5, seed=100)).basis == "anchored"
+        assert service.count(**ROUTE, request=chat(30_000, 5)).basis == "overflow"
+        assert service.report_usage(**ROUTE, raw=2000, prompt_tokens=5400, id="first").duplicate
+
+        assert tuple(service.plan_context("chat", policy="cline", **chat(*[5] * 11)).deleted_range) == (2, 5)
+        usage = {"type": "assistant.usage", "data": {"model": "m", "cacheReadTokens": 0}}
+        [notice] = service.observe_events("chat", events=[{"type": "assistant.turn_start", "data": {}}, usage]).notices
+        assert notice.fall == 9000
