@@ -4,6 +4,7 @@ import json
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 from random import Random
 
@@ -12,7 +13,7 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 from pypdf import PdfWriter
 
-from tests.servers import Server
+from tests.servers import Server, eventually
 
 MIB = 2**20
 
@@ -39,6 +40,22 @@ def test_an_oversized_body_is_refused_before_it_is_sent(server):
         client.sendall(b"POST /count HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9000000000\r\n\r\n")
 
         assert client.recv(1000).startswith(b"HTTP/1.1 413")
+
+
+def test_large_bodies_share_a_budget_and_small_ones_pass_it(database):
+    head = b"POST /count HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % (64 * MIB)
+    unfinished, large = head + b" " * (64 * MIB - 1), b'{"model": "gpt-4o", "text": "hi"}'.ljust(40 * MIB)
+    with Server(database) as server:
+        with ExitStack() as uploads:
+            for _ in range(16):
+                uploads.enter_context(socket.create_connection(("127.0.0.1", server.port))).sendall(unfinished)
+
+            refused = server.http.post("/count", content=large)
+
+            assert (refused.status_code, refused.headers["retry-after"]) == (503, "2")
+            assert server.post("/count", model="gpt-4o", text="hi")["tokens"] == 1
+
+        eventually(lambda: server.http.post("/count", content=large).status_code == 200)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

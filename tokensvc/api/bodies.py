@@ -1,5 +1,6 @@
 """Read a request's JSON, whatever content type it claims, within stated limits."""
 
+import asyncio
 import json
 from typing import Any
 
@@ -10,12 +11,36 @@ from litestar.exceptions import HTTPException
 from tokensvc.errors import InvalidInputError
 
 MOST_BODY_BYTES = 64 * 1024 * 1024
+MOST_HELD_BYTES = 1024 * 1024 * 1024
 MOST_NESTING = 200
 # A body of nothing but tiny values takes thirty times its size in memory once it is parsed.
 MOST_DELIMITERS = 4_000_000
 
 _decode = msgspec.json.Decoder().decode
 _TOO_DEEP = f"is nested more than {MOST_NESTING} levels deep"
+# Bodies up to this size are served however many large ones are held.
+_ALWAYS_SERVED_BYTES = 1024 * 1024
+
+
+class _HeldBodies:
+    """The large bodies of requests that are not yet answered. Only the event loop touches it."""
+
+    def __init__(self) -> None:
+        self._sizes: dict[asyncio.Task[Any], int] = {}
+
+    def hold(self, size: int) -> None:
+        """The server gives each request a task, which lasts as long as the body does."""
+        task = asyncio.current_task()
+        assert task is not None
+        if task not in self._sizes:
+            task.add_done_callback(self._sizes.pop)
+        self._sizes[task] = size
+        if sum(self._sizes.values()) > MOST_HELD_BYTES:
+            self._sizes[task] = 0
+            raise HTTPException(status_code=503, detail="body: too many large requests are in progress; try again")
+
+
+_held = _HeldBodies()
 
 
 async def receive_body(request: Request[Any, Any, Any]) -> bytes:
@@ -28,6 +53,8 @@ async def receive_body(request: Request[Any, Any, Any]) -> bytes:
             raise InvalidInputError("body", "the client went away before sending all of it")
         chunks.append(event["body"])
         received += len(event["body"])
+        if received > _ALWAYS_SERVED_BYTES:
+            _held.hold(received)
         if not event.get("more_body") and received <= MOST_BODY_BYTES:
             return b"".join(chunks)
     raise HTTPException(status_code=413, detail=f"body: is larger than {MOST_BODY_BYTES // 2**20} MiB")

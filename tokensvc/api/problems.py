@@ -36,13 +36,15 @@ def problem_of(error: Exception) -> tuple[Problem, dict[str, str]]:
     elif isinstance(error, NotFoundError):
         status, detail = 404, str(error)
     elif isinstance(error, StorageError):
-        status, detail, headers = 503, f"the database is unavailable: {error}", {"Retry-After": _RETRY_SECONDS}
+        status, detail = 503, f"the database is unavailable: {error}"
     elif isinstance(error, HTTPException):
         status, detail, headers = error.status_code, error.detail, error.headers or {}
     else:
         # An exception's message may quote the prompt, so only its type and place are logged.
         logger.error("Unexpected %s\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__)))
         status, detail = 500, "tokensvc has a fault; its log says where"
+    if status == HTTPStatus.SERVICE_UNAVAILABLE:
+        headers = {**headers, "Retry-After": _RETRY_SECONDS}
     return Problem("about:blank", HTTPStatus(status).phrase, status, _encodable(detail), field), headers
 
 
