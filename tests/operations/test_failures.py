@@ -80,6 +80,18 @@ def test_a_locked_database(database):
         assert_recovers(server)
 
 
+def test_a_budget_is_not_queued_behind_writes_that_wait(database):
+    with Server(database) as server, ThreadPoolExecutor(32) as pool:
+        report(server)
+        with closing(sqlite3.connect(database, isolation_level=None)) as other_program:
+            other_program.execute("BEGIN EXCLUSIVE")
+            writes = [pool.submit(report, server) for _ in range(32)]
+            time.sleep(0.5)
+
+            assert server.http.get(f"/models/{MODEL}").json()["fragment_budget"] > 0
+            assert not any(write.done() for write in writes)
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 def test_a_disk_that_takes_no_more(database):
     with Server(database) as server:

@@ -16,7 +16,11 @@ _GATEWAY = ("gateway",)
 @get("/models/{model:path}", opt={"access": "read", "query": _GATEWAY})
 async def get_model(request: HttpRequest) -> ModelInfo:
     """Show a route's tokenizer and limits, and where each came from."""
-    return await in_storage_thread(lambda: service_of(request).get_model(*_route(request)))
+    service, route = service_of(request), _route(request)
+    # Editors ask this for their budget, so it must not queue behind writes that wait for the database.
+    if service.is_loaded(*route):
+        return service.get_model(*route)
+    return await in_storage_thread(lambda: service.get_model(*route))
 
 
 @put("/models/{model:path}", opt={"body": OverrideFields, "query": _GATEWAY})
