@@ -5,8 +5,10 @@ import shutil
 import subprocess
 import tempfile
 import uuid
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import psycopg
 
 from tests.programs import require
@@ -32,6 +34,22 @@ class Postgres:
 
     def stop(self):
         self._run("stop", "-m", "fast")
+
+    @contextmanager
+    def frozen(self):
+        """Connections stay open, and nothing answers."""
+        server = psutil.Process(int(Path(self._folder, "data", "postmaster.pid").read_text().split()[0]))
+        server.suspend()
+        processes = server.children()
+        try:
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.suspend()
+            yield
+        finally:
+            for process in (*processes, server):
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
 
     def remove(self):
         self.stop()

@@ -118,7 +118,7 @@ class TokenService:
 
     def is_database_available(self) -> bool:
         """As of the last background check, a fraction of a second ago."""
-        return self._upkeep.problem is None
+        return self._upkeep.problem is None and not self._database.is_stalled
 
     def prune(self) -> None:
         """Delete what has expired. This also runs by itself, every ten minutes."""

@@ -43,6 +43,12 @@ def test_the_envelopes_model_wins(server):
     assert server.post("/count", request=chat(5, model="gpt-4o"))["tokenizer"] == "o200k_base"
 
 
+def test_a_lone_surrogate_in_a_name_comes_back_escaped(server):
+    body = chat(5, model="gpt-4o", detail=True, tools=[{"type": "function", "function": {"name": "\ud800"}}])
+
+    assert server.http.post("/count", content=json.dumps(body)).json()["detail"]["tools"][0]["name"] == "\\ud800"
+
+
 def test_a_batch_mixes_subjects(server):
     items = ["hello", {"text": ""}, {"message": {"role": 1, "content": [{"type": "text", "value": "hello"}]}}]
 
@@ -117,6 +123,22 @@ def test_a_bad_override_changes_nothing(server, gateway, body, field):
 
     assert server.http.put(path, json=body).json()["field"] == field
     assert server.http.get(path).json() == before
+
+
+def test_the_openapi_examples_work(server, gateway):
+    paths = server.http.get("/openapi.json").json()["paths"]
+    bodies = {
+        path: item["post"]["requestBody"]["content"]["application/json"]
+        for path, item in paths.items()
+        if "post" in item
+    }
+    examples = {path: body["example"] for path, body in bodies.items() if "example" in body}
+
+    replies = [
+        server.http.post(path.format(id=gateway), json={**body, "gateway": gateway}) for path, body in examples.items()
+    ]
+
+    assert [reply.status_code for reply in replies] == [200] * 7
 
 
 def test_the_openapi_document_is_typed_and_its_viewer_is_local(server):

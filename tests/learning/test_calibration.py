@@ -1,3 +1,5 @@
+from random import Random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -237,3 +239,34 @@ def test_counts_keep_their_invariants_whatever_is_reported(reports):
     assert min(astuple(result.breakdown)) >= 0
     assert result.fits == (result.tokens <= result.max_input_tokens)
     assert [share.index for share in result.detail.messages] == [0, 1, 2]
+
+
+def converse(service, turns, gateway_count):
+    for turn in turns:
+        request = chat(*[1500] * turn)
+        size = round(gateway_count(count(service, request).raw))
+        service.report_usage(model=MODEL, request=request, prompt_tokens=size)
+
+
+@pytest.mark.parametrize("changed", [lambda raw: raw + 2000, lambda raw: raw * 1.1, lambda raw: raw * 0.8])
+def test_drift_within_one_conversation_carries_over_to_other_prompts(service, changed):
+    converse(service, range(1, 21), lambda raw: raw)
+    converse(service, range(21, 26), changed)
+
+    unseen = count(service, chat(3000, seed=1))
+    assert unseen.estimate == pytest.approx(changed(unseen.raw), rel=0.02)
+
+
+def test_a_garbage_first_report_gives_way_to_its_next_turn(service):
+    converse(service, [2], lambda raw: 2 * raw)
+    converse(service, [3, 4], lambda raw: raw)
+
+    assert count(service, chat(3000, seed=1)).factor == 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_gateway_that_wobbles_by_a_percent_has_not_drifted(service, seed):
+    random = Random(seed)
+    converse(service, range(1, 41), lambda raw: raw * random.gauss(1, 0.01))
+
+    assert service.get_calibration(MODEL).drift is None

@@ -124,6 +124,15 @@ def test_a_database_that_is_down(postgres):
         assert "secret-password" not in server.log
 
 
+def test_a_database_that_hangs(postgres):
+    with Server(postgres.new_database()) as server:
+        report(server)
+        with postgres.frozen():
+            eventually(lambda: server.http.get("/healthz").json() == {"status": "degraded"})
+            assert_counts_but_cannot_write(server)
+        assert_recovers(server)
+
+
 @pytest.mark.parametrize("workers", ["1", "2"])
 def test_sigterm_finishes_the_report_in_flight(database, workers):
     body = json.dumps({"model": MODEL, "text": "hi", "prompt_tokens": 9}).encode()

@@ -24,6 +24,17 @@ from tokensvc.api.problems import MEDIA_TYPE, Problem
 
 _PUBLIC = {"access": "public"}
 _ASSETS = {"swagger-ui.css": "text/css", "swagger-ui-bundle.js": "text/javascript"}
+# The schemas cannot say "exactly one subject", so an example made from them alone would be refused.
+_CALL = {"model": "gpt-4o", "request": {"messages": [{"role": "user", "content": "Why is the sky blue?"}]}}
+_EXAMPLES: dict[str, object] = {
+    "/count": _CALL,
+    "/count/batch": {"model": "gpt-4o", "items": ["one", "two"]},
+    "/feedback/usage": {**_CALL, "usage": {"prompt_tokens": 13}},
+    "/feedback/error": {**_CALL, "status": 429, "error": "Rate limit reached"},
+    "/checks/summarize": _CALL,
+    "/checks/cache-drop": {"previous": 9000, "current": 0},
+    "/conversations/{id}/context": _CALL,
+}
 _VIEWER = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>tokensvc API</title>
 <link rel="icon" href="data:,"><link rel="stylesheet" href="docs/swagger-ui.css">
@@ -88,8 +99,9 @@ def _reply(handler: BaseRouteHandler) -> Any:
 
 
 def _operation(route: BaseRoute, handler: BaseRouteHandler, schemas: dict[Any, Any]) -> dict[str, Any]:
-    def content(kind: Any, media_type: str = "application/json") -> dict[str, Any]:
-        return {"content": {media_type: {"schema": schemas[kind]}}} if kind else {}
+    def content(kind: Any, media_type: str = "application/json", example: object = None) -> dict[str, Any]:
+        shown = {"example": example} if example else {}
+        return {"content": {media_type: {"schema": schemas[kind], **shown}}} if kind else {}
 
     def parameter(name: str, place: Literal["path", "query"]) -> dict[str, Any]:
         return {"name": name, "in": place, "required": place == "path", "schema": {"type": "string", "minLength": 1}}
@@ -102,7 +114,11 @@ def _operation(route: BaseRoute, handler: BaseRouteHandler, schemas: dict[Any, A
             *(parameter(name, "path") for name in route.path_parameters),
             *(parameter(name, "query") for name in handler.opt.get("query", ())),
         ],
-        **({"requestBody": {"required": True, **content(body)}} if body else {}),
+        **(
+            {"requestBody": {"required": True, **content(body, example=_EXAMPLES.get(route.path_format))}}
+            if body
+            else {}
+        ),
         "responses": {
             str(getattr(handler, "status_code", 200)): {"description": "Done", **content(_reply(handler))},
             "default": {"description": "Refused", **handler.opt.get("refusal", content(Problem, MEDIA_TYPE))},

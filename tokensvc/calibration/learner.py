@@ -63,11 +63,16 @@ class Learner(Struct, frozen=True):
         if sample.is_doubtful(prediction.raw) and error > prediction.margin:
             # What the body does not show can be any size. The report holds for this prompt and teaches no more.
             return Lesson(replace(self, calibration=calibration.anchor(sample, prediction, reported)))
-        if calibration.reports < _REPORTS_TO_JUDGE:
-            return Lesson(Learner(calibration.learn(sample, prediction, reported, prior)))
-
         surprise = error / calibration.tolerance(prediction)
         is_explainable = error <= prediction.leeway + _EXPLAINABLE_TOKENS
+        is_outlier = surprise > _FAR_OFF and not is_explainable
+        if calibration.reports < _REPORTS_TO_JUDGE:
+            if is_outlier and prediction.anchored:
+                # One of the two is garbage. If it is this one, the next report will replace it in turn.
+                calibration = Calibration.unlearned(prior)
+                prediction = calibration.predict(sample, prior)
+            return Lesson(Learner(calibration.learn(sample, prediction, reported, prior)))
+
         run = self.run or (Run(calibration) if surprise > _SUSPICIOUS else None)
         if run:
             # The surprise is today's, so a conversation that carries one odd message along adds nothing more.
@@ -76,7 +81,7 @@ class Learner(Struct, frozen=True):
         if run and (relearned := _relearn(run, profile)):
             change = Change(sum(s.expected for s in run.suspects), sum(s.reported for s in run.suspects))
             return Lesson(Learner(relearned), change=change if run.before.reports >= _REPORTS_TO_FLAG else None)
-        if surprise > _FAR_OFF and not is_explainable:
+        if is_outlier:
             return Lesson(Learner(calibration, run), is_outlier=True)
         return Lesson(Learner(calibration.learn(sample, prediction, reported, prior), run))
 
@@ -104,15 +109,17 @@ def _relearn(run: Run, profile: Profile) -> Calibration | None:
     if max(reported) - min(reported) < 0.4 * (max(expected) - min(expected)) - _EXPLAINABLE_TOKENS:
         return None
     shift, shift_misfit = _fit_change(suspects, [1.0] * len(suspects))
-    _, ratio_misfit = _fit_change(suspects, expected)
+    growth, ratio_misfit = _fit_change(suspects, expected)
     prior = profile.prior(suspects[0].sample.format)
     if run.before.reports < _REPORTS_TO_FLAG:
         calibration = Calibration.unlearned(prior)
     elif shift_misfit < _SUSPICIOUS and ratio_misfit > 2 * shift_misfit + 1:
         # Only the overhead has changed, so the slopes still hold.
         calibration = Calibration(run.before.regression.shifted(shift), reports=run.before.reports)
+    elif shift_misfit < ratio_misfit:
+        calibration = Calibration(run.before.regression.shifted(shift).reopened(prior))
     else:
-        calibration = Calibration(run.before.regression.reopened(prior))
+        calibration = Calibration(run.before.regression.reopened(prior, 1.0 + growth))
     for suspect in suspects:
         prior = profile.prior(suspect.sample.format)
         prediction = calibration.predict(suspect.sample, prior)

@@ -1,8 +1,10 @@
 """A Calibration: the regression and the anchors together turn a Sample into an estimate with a bound."""
 
 from math import sqrt
+from statistics import median_low
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tokensvc.calibration.anchors import Anchor, Anchors
 from tokensvc.calibration.noise import noise_loads
@@ -15,6 +17,7 @@ from tokensvc.catalog.prior import Prior
 _FIT_DEVIATIONS, _NOISE_DEVIATIONS = 2.6, 4.0
 # Even a route that has been exact so far meets requests with a little markup that no rule knows.
 _ALLOWANCE_SHARE, _MOST_ALLOWANCE = 0.02, 60.0
+_REMEMBERED_MISSES = 21
 _ANCHORED_TRUST = 0.5
 _LEAST_TEXT_SHARE = 0.5
 
@@ -37,6 +40,7 @@ class Calibration(Struct, frozen=True):
     regression: Regression
     anchors: Anchors = Anchors()
     reports: int = 0
+    misses: tuple[float, ...] = ()  # relative, of the latest anchored predictions
 
     @classmethod
     def unlearned(cls, prior: Prior) -> "Calibration":
@@ -85,8 +89,9 @@ class Calibration(Struct, frozen=True):
         """One deviation, giving every story the benefit of the doubt."""
         fit, terms = self.regression, prediction.new_terms
         variance = float(prediction.new_loads @ fit.scales) + max(0.0, float(terms @ fit.open_covariance @ terms))
-        # Gateways wobble by a few tokens even on one prompt.
-        wobble = 2.0 + 0.001 * prediction.estimate
+        # Gateways wobble by a few tokens even on one prompt, and some by more.
+        usual_miss = median_low(self.misses) if self.misses else 0.0
+        wobble = 2.0 + max(0.001, 2.0 * usual_miss) * prediction.estimate
         return sqrt(max(variance, prediction.deviation**2) + wobble**2)
 
     def learn(self, sample: Sample, prediction: Prediction, reported: int, prior: Prior) -> "Calibration":
@@ -95,13 +100,16 @@ class Calibration(Struct, frozen=True):
         if abs(prediction.new_terms).max() > 1e-6:
             excess = reported - prediction.raw - prediction.inherited_excess
             regression = regression.with_row(prediction.new_terms, excess, prediction.new_loads, prior)
-        return Calibration(regression, self.anchors, self.reports + 1).anchor(sample, prediction, reported)
+        misses = self.misses
+        if prediction.anchored:
+            misses = (*misses, abs(prediction.estimate / reported - 1.0))[-_REMEMBERED_MISSES:]
+        return Calibration(regression, self.anchors, self.reports + 1, misses).anchor(sample, prediction, reported)
 
     def anchor(self, sample: Sample, prediction: Prediction, reported: int) -> "Calibration":
         if sample.raw is not None:
             return self
         anchors = self.anchors.adding(Anchor.of(sample, prediction.terms, reported))
-        return Calibration(self.regression, anchors, self.reports)
+        return replace(self, anchors=anchors)
 
 
 class _Base(Struct, frozen=True, gc=False):

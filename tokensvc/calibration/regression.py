@@ -5,7 +5,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tokensvc.calibration.noise import SOURCES, UNSEEN, expected_scales
-from tokensvc.calibration.terms import OFFSET, TERMS, Array, Explanations, explanations_for
+from tokensvc.calibration.terms import OFFSET, OVERALL, TERMS, Array, Explanations, explanations_for
 from tokensvc.catalog.prior import Prior
 
 # Recent rows are weighed anew at every fit. Older ones are folded into sums, which fade slowly.
@@ -50,9 +50,10 @@ class Regression(Struct, frozen=True):
         step = tokens * _IDENTITY[OFFSET]
         return replace(self, start=self.start + step, correction=self.correction + step)
 
-    def reopened(self, prior: Prior) -> "Regression":
-        """Forget the evidence, and tell the same stories about how the gateway now differs from this fit."""
-        return replace(self.unlearned(prior), start=self.correction, correction=self.correction, scales=self.scales)
+    def reopened(self, prior: Prior, factor: float = 1.0) -> "Regression":
+        """Forget the evidence, and tell the same stories about how the gateway now differs from `factor` times this."""
+        start = factor * self.correction + (factor - 1.0) * _IDENTITY[OVERALL]
+        return replace(self.unlearned(prior), start=start, correction=start, scales=self.scales)
 
     def with_row(self, terms: Array, excess: float, loads: Array, prior: Prior) -> "Regression":
         rows = np.vstack([self.rows, np.concatenate([terms, [excess - terms @ self.start], loads])])

@@ -16,6 +16,7 @@ from tokensvc.storage import schema
 from tokensvc.storage.engines import WAIT_SECONDS, database_url, is_in_memory, open_engine
 
 _START_SECONDS = 20
+_STALL_SECONDS = 2
 
 
 class Database:
@@ -25,6 +26,7 @@ class Database:
         self.is_private = is_in_memory(url)
         # SQLite has one writer and makes the others sleep and retry. Queueing here is quicker.
         self._sqlite_turn = threading.Lock()
+        self._asked_at: float | None = None
         name = url.database if self._is_sqlite else url.set(query={}).render_as_string(hide_password=True)
         try:
             self._engine = open_engine(url)
@@ -43,6 +45,22 @@ class Database:
             isolation = "SET TRANSACTION ISOLATION LEVEL REPEATABLE READ"
             connection.exec_driver_sql("BEGIN" if self._is_sqlite else isolation)
             yield connection
+
+    @contextmanager
+    def watched_read(self) -> Iterator[Connection]:
+        """For the one quick query that is asked again and again. A database that hangs raises no error and would trap
+        every thread, so while this query is overdue, other transactions fail at once."""
+        self._asked_at = time.monotonic()
+        try:
+            with self.read() as connection:
+                yield connection
+        finally:
+            self._asked_at = None
+
+    @property
+    def is_stalled(self) -> bool:
+        asked_at = self._asked_at
+        return asked_at is not None and time.monotonic() - asked_at > _STALL_SECONDS
 
     @contextmanager
     def write(self) -> Iterator[Connection]:
@@ -65,6 +83,8 @@ class Database:
 
     @contextmanager
     def _connect(self, alone: bool) -> Iterator[Connection]:
+        if self.is_stalled:
+            raise StorageError("it does not answer")
         if alone and not self._sqlite_turn.acquire(timeout=WAIT_SECONDS):
             raise StorageError("the database is busy")
         try:

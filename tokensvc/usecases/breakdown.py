@@ -37,7 +37,9 @@ def break_down(
     def shares(section: str) -> list[tuple[str, int]]:
         blocks = [block for block in measured.blocks if block.section == section]
         sizes = _rounded([size(block.counts) * scale for block in blocks])
-        return [(block.label, tokens) for block, tokens in zip(blocks, sizes, strict=True)]
+        # A name may hold a lone surrogate, which JSON in UTF-8 cannot carry back.
+        labels = [block.label.encode(errors="backslashreplace").decode() for block in blocks]
+        return list(zip(labels, sizes, strict=True))
 
     return breakdown, Detail(
         tools=[ToolShare(*share) for share in shares("tools")],

@@ -97,7 +97,7 @@ class RouteBook:
             since = self._seen_tick if self._look_back_to is None else min(self._seen_tick, self._look_back_to)
             self._look_back_to = None
         try:
-            with self._database.read() as connection:
+            with self._database.watched_read() as connection:
                 changes = stored.changes_since(connection, since)
             self._is_readable = True
             stale = [

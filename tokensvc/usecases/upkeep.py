@@ -10,6 +10,7 @@ from tokensvc.errors import StorageError
 REFRESH_SECONDS = 0.25
 _PRUNE_SECONDS = 600
 _FIRST_PRUNE_SECONDS = 5
+_STOP_SECONDS = 5
 
 logger = logging.getLogger("tokensvc")
 
@@ -25,7 +26,7 @@ class Upkeep:
 
     def stop(self) -> None:
         self._stopped.set()
-        self._thread.join()
+        self._thread.join(_STOP_SECONDS)  # it may be waiting for a database that hangs
 
     def _run(self) -> None:
         next_prune = time.monotonic() + _FIRST_PRUNE_SECONDS
