@@ -2,9 +2,9 @@
 
 import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
-from typing import Self, Unpack
+from typing import Any, Self, Unpack
 
 from tokensvc.calibration.fragments import MOST_INFLATION
 from tokensvc.catalog import Catalog
@@ -71,6 +71,10 @@ class TokenService:
     def report_usage(self, /, **fields: Unpack[UsageFields]) -> UsageReceipt:
         """Returns once the report is durable."""
         return feedback.report_usage(self._routes, fields, self._now())
+
+    def report_usages(self, reports: Iterable[Mapping[str, Any]], /) -> list[UsageReceipt | InvalidInputError]:
+        """Several of `report_usage` in one transaction. A bad report gives its error, and the rest go in."""
+        return feedback.report_usages(self._routes, reports, self._now())
 
     def report_error(self, /, **fields: Unpack[ErrorFields]) -> ErrorReceipt:
         return feedback.report_error(self._routes, fields, self._now(), self._inflation)

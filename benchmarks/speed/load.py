@@ -78,7 +78,7 @@ async def latencies_during(port: int, requests: Iterator[bytes], work: Awaitable
     return latencies
 
 
-async def paced(port: int, requests: Iterator[bytes], per_second: int, seconds: float, connections: int = 8) -> float:
+async def paced(port: int, requests: Iterator[bytes], per_second: int, seconds: float, connections: int = 32) -> float:
     """Send on a fixed schedule, and give the rate that was achieved."""
 
     async def send_share(first: int) -> None:

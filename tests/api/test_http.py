@@ -1,7 +1,10 @@
+import asyncio
 import json
 
 import pytest
 
+from benchmarks.speed.load import rate
+from benchmarks.speed.workloads import small_counts
 from tests.prompts import chat
 
 
@@ -20,6 +23,29 @@ def test_count_report_and_count_again(server, gateway):
     assert server.http.delete(path).status_code == 204
     assert server.http.get(path).status_code == 404
     assert server.post("/count", **call) == first | {"revision": server.post("/count", **call)["revision"]}
+
+
+def test_reports_amid_a_flood_of_counts_each_get_their_own_answer(server, gateway):
+    def report(number):
+        size = {"prompt_tokens": -1 if number == 7 else 107 + number % 30}
+        route = {"model": ("gpt-4o", "gpt-4.1")[number % 2], "gateway": gateway, "id": number % 30}
+        return server.http.post("/feedback/usage", json={**route, "request": chat(100 + number % 30), **size}).json()
+
+    async def flood_and_report():
+        flood = asyncio.create_task(rate(server.port, small_counts(), 2))
+        await asyncio.sleep(0.5)
+        replies = await asyncio.gather(*(asyncio.to_thread(report, number) for number in range(36)))
+        await flood
+        return replies
+
+    replies = asyncio.run(flood_and_report())
+
+    assert replies.pop(7)["field"] == "prompt_tokens"
+    assert [reply["prompt_tokens"] for reply in replies] == [107 + n % 30 for n in range(36) if n != 7]
+    assert sum(reply["duplicate"] for reply in replies) == 6
+    assert (
+        sum(row["samples"] for row in server.http.get(f"/calibrations?gateway={gateway}").json()["calibrations"]) == 29
+    )
 
 
 def test_a_bare_body_takes_its_route_from_the_query(server, gateway):

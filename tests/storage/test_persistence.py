@@ -8,7 +8,7 @@ from alembic.migration import MigrationContext
 from sqlalchemy import create_engine, text
 
 from tests.prompts import chat, teach, words
-from tokensvc import StorageError, TokenService
+from tokensvc import InvalidInputError, StorageError, TokenService
 from tokensvc.storage.tables import metadata
 
 MODEL = "gpt-4o"
@@ -46,6 +46,28 @@ def test_a_restart_changes_no_answer(any_database, clock, reports):
     with TokenService(any_database, clock=clock) as service:
         assert answers(service) == before
         assert service.report_error(model=MODEL, request=chat(9000), error="Prompt is too long", id="e").duplicate
+
+
+def test_reports_written_together_teach_what_they_would_one_by_one(any_database, clock):
+    reports = [
+        {
+            "model": (MODEL, "o3")[n % 2],
+            "request": chat(300 + 9 * n, seed=n),
+            "prompt_tokens": 500 + 11 * n,
+            "id": n % 120,
+        }
+        for n in range(130)
+    ]
+    with TokenService(":memory:", clock=clock) as service:
+        receipts, expected = [service.report_usage(**report) for report in reports], answers(service)
+
+    with TokenService(any_database, clock=clock) as service:
+        bad, *together = service.report_usages([{"model": MODEL}, *reports])
+
+    assert isinstance(bad, InvalidInputError)
+    assert together == receipts
+    with TokenService(any_database, clock=clock) as service:
+        assert answers(service) == expected
 
 
 def test_new_priors_refit_a_route_from_its_observations(any_database, clock, tmp_path):

@@ -9,6 +9,7 @@ from tokensvc.api import checks, counting, dropins, models, openapi, operations,
 from tokensvc.api.access import Gate
 from tokensvc.api.middleware import guarded_and_timed
 from tokensvc.api.problems import problem_response
+from tokensvc.api.reports import ReportGatherer
 from tokensvc.api.settings import Settings
 from tokensvc.service import TokenService
 
@@ -27,7 +28,7 @@ def create_app(settings: Settings) -> Litestar:
         ],
         middleware=[partial(guarded_and_timed, gate=Gate(settings))],
         exception_handlers={Exception: problem_response},
-        state=State({"service": service}),
+        state=State({"service": service, "reports": ReportGatherer(service)}),
         on_shutdown=[service.close],
         openapi_config=None,
         logging_config=None,

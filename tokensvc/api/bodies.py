@@ -44,7 +44,7 @@ _held = _HeldBodies()
 
 
 async def receive_body(request: Request[Any, Any, Any]) -> bytes:
-    declared = next((value for name, value in request.scope["headers"] if name == b"content-length"), b"")
+    declared = dict(request.scope["headers"]).get(b"content-length", b"")
     size = int(declared) if declared.isdigit() else 0
     chunks, received = [], 0
     while max(size, received) <= MOST_BODY_BYTES:

@@ -15,6 +15,7 @@ HttpRequest = Request[Any, Any, Any]
 
 # Up to this size, a count takes less time than handing it to a thread would.
 _SMALL_BODY_BYTES = 4096
+_QUICKLY_PARSED_BYTES = 100_000
 _PDF_IN_BASE64 = b"JVBER"  # a small PDF can inflate to seconds of work
 # Apart, so that calls that wait for a locked database cannot starve counts.
 _COUNTING = ThreadPoolExecutor(8, "tokensvc-count")
@@ -22,7 +23,7 @@ _STORAGE = ThreadPoolExecutor(16, "tokensvc-storage")
 
 
 def service_of(request: HttpRequest) -> TokenService:
-    service: TokenService = request.app.state["service"]
+    service: TokenService = request.scope["litestar_app"].state["service"]
     return service
 
 
@@ -41,6 +42,13 @@ async def call_storing(request: HttpRequest, method: Callable[..., Reply]) -> Re
     """Call a method that waits for the database, with the body's fields."""
     body = await receive_body(request)
     return await in_storage_thread(lambda: method(**_fields(request, body)))
+
+
+async def read_fields(request: HttpRequest) -> dict[str, Any]:
+    body = await receive_body(request)
+    if len(body) > _QUICKLY_PARSED_BYTES:
+        return await in_storage_thread(lambda: _fields(request, body))
+    return _fields(request, body)
 
 
 async def in_storage_thread(work: Callable[[], Reply]) -> Reply:

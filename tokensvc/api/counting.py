@@ -1,11 +1,12 @@
 """Counting and feedback."""
 
 import msgspec
-from litestar import asgi, post
+from litestar import Request, asgi, post
 from litestar.exceptions import MethodNotAllowedException
 from litestar.types import Receive, Scope, Send
 
-from tokensvc.api.calls import HttpRequest, call_counting, call_storing, service_of
+from tokensvc.api.calls import HttpRequest, call_counting, call_storing, read_fields, service_of
+from tokensvc.api.reports import ReportGatherer
 from tokensvc.wire.fields import BatchFields, CountFields, ErrorFields, UsageFields
 from tokensvc.wire.replies import BatchCount, Count, ErrorReceipt, UsageReceipt
 
@@ -17,10 +18,12 @@ _encode = msgspec.json.Encoder().encode
 async def count(scope: Scope, receive: Receive, send: Send) -> None:
     """Count a text, a message or a whole request."""
     # This is in editors' render loops, and building Litestar's response objects takes as long as the count.
-    request = HttpRequest(scope, receive)
-    if request.method != "POST":
+    request: HttpRequest = Request(scope, receive)
+    state = scope["litestar_app"].state
+    if scope.get("method") != "POST":
         raise MethodNotAllowedException(headers={"Allow": "POST"})
-    body = _encode(await call_counting(request, service_of(request).count))
+    state["reports"].note_count()
+    body = _encode(await call_counting(request, state["service"].count))
     headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
     await send({"type": "http.response.start", "status": 200, "headers": headers})
     await send({"type": "http.response.body", "body": body, "more_body": False})
@@ -35,6 +38,9 @@ async def count_batch(request: HttpRequest) -> BatchCount:
 @post("/feedback/usage", status_code=200, opt={"body": UsageFields, "query": _ROUTE_QUERY})
 async def report_usage(request: HttpRequest) -> UsageReceipt:
     """Report how large the gateway said a request was."""
+    gatherer: ReportGatherer = request.app.state["reports"]
+    if gatherer.is_busy:
+        return await gatherer.report(await read_fields(request))
     return await call_storing(request, service_of(request).report_usage)
 
 

@@ -1,5 +1,6 @@
 """What every request passes through: the gate and the stopwatch."""
 
+from collections.abc import Awaitable
 from time import perf_counter
 
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
@@ -14,11 +15,11 @@ def guarded_and_timed(app: ASGIApp, gate: Gate) -> ASGIApp:
         started = perf_counter()
         status = 500
 
-        async def send_noting_status(message: Message) -> None:
+        def send_noting_status(message: Message) -> Awaitable[None]:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-            await send(message)
+            return send(message)
 
         try:
             gate.check(dict(scope["headers"]), scope["route_handler"].opt.get("access", "write"))

@@ -27,8 +27,9 @@ class Limit(Struct, frozen=True):
     input_cap: int | None = None
 
     def max_input(self, reserved_output: int = 0) -> int:
-        rooms = [self.input_cap, None if self.window is None else self.window - reserved_output]
-        return max(0, min(room for room in rooms if room is not None))
+        if self.window is None:
+            return self.input_cap or 0
+        return max(0, min(self.window - reserved_output, self.input_cap or self.window))
 
 
 class LearnedLimit(Struct, frozen=True):

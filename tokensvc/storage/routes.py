@@ -30,8 +30,8 @@ _LOCK = (
     .where(routes.c.gateway == bindparam("gateway"), routes.c.model == bindparam("model"))
     .with_for_update()
 )
-_FIND_RECEIPT = select(receipts.c.outcome).where(
-    receipts.c.route_id == bindparam("route_id"), receipts.c.id_digest == bindparam("id_digest")
+_FIND_RECEIPTS = select(receipts.c.id_digest, receipts.c.outcome).where(
+    receipts.c.route_id == bindparam("route_id"), receipts.c.id_digest.in_(bindparam("id_digests", expanding=True))
 )
 _ADD_RECEIPT = insert(receipts)
 _ADD_OBSERVATION = insert(observations)
@@ -65,10 +65,13 @@ def read_snapshot(connection: Connection, route_id: int) -> bytes:
     return bytes(connection.scalars(select(snapshots.c.state).where(snapshots.c.route_id == route_id)).one())
 
 
-def write_snapshot(connection: Connection, route_id: int, sequence: int, state: bytes, kept_observations: int) -> None:
+def write_snapshot(connection: Connection, route_id: int, sequence: int, state: bytes) -> None:
     connection.execute(delete(snapshots).where(snapshots.c.route_id == route_id))
     connection.execute(insert(snapshots), {"route_id": route_id, "sequence": sequence, "state": state})
-    is_old = observations.c.sequence <= sequence - kept_observations
+
+
+def delete_observations(connection: Connection, route_id: int, until: int) -> None:
+    is_old = observations.c.sequence <= until
     connection.execute(delete(observations).where(observations.c.route_id == route_id, is_old))
 
 
@@ -82,10 +85,10 @@ def read_observations(connection: Connection, route_id: int, after: int, until: 
     return [(observation, outcome) for observation, outcome in connection.execute(query)]
 
 
-def add_observation(connection: Connection, route_id: int, sequence: int, observation: str, outcome: str) -> None:
-    connection.execute(
-        _ADD_OBSERVATION, {"route_id": route_id, "sequence": sequence, "observation": observation, "outcome": outcome}
-    )
+def add_observations(connection: Connection, route_id: int, rows: Sequence[tuple[int, str, str]]) -> None:
+    """Each row is a sequence number, an observation and its outcome."""
+    names = observations.c.keys()
+    connection.execute(_ADD_OBSERVATION, [dict(zip(names, (route_id, *row), strict=True)) for row in rows])
 
 
 def publish(connection: Connection, route_id: int, sequence: int, summary: str | None) -> None:
@@ -94,13 +97,16 @@ def publish(connection: Connection, route_id: int, sequence: int, summary: str |
     connection.execute(_PUBLISH, {"route_id": route_id, "newest": sequence, "row": summary})
 
 
-def find_receipt(connection: Connection, route_id: int, id_digest: str) -> str | None:
-    outcome: str | None = connection.scalar(_FIND_RECEIPT, {"route_id": route_id, "id_digest": id_digest})
-    return outcome
+def find_receipts(connection: Connection, route_id: int, id_digests: Sequence[str]) -> dict[str, str]:
+    """The outcomes of those that are known."""
+    found = connection.execute(_FIND_RECEIPTS, {"route_id": route_id, "id_digests": id_digests}) if id_digests else ()
+    return {row[0]: row[1] for row in found}
 
 
-def add_receipt(connection: Connection, route_id: int, id_digest: str, at: int, outcome: str) -> None:
-    connection.execute(_ADD_RECEIPT, {"route_id": route_id, "id_digest": id_digest, "at": at, "outcome": outcome})
+def add_receipts(connection: Connection, route_id: int, rows: Sequence[tuple[str, int, str]]) -> None:
+    """Each row is an id's digest, a time and an outcome."""
+    names = receipts.c.keys()
+    connection.execute(_ADD_RECEIPT, [dict(zip(names, (route_id, *row), strict=True)) for row in rows])
 
 
 def delete_receipts_of(connection: Connection, route_id: int) -> None:

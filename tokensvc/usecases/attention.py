@@ -23,7 +23,7 @@ def concerns_of(route: CalibrationSummary, now: int) -> Iterator[Concern]:
     if limit := route.learned_limit:
         how = "guessed at" if limit.source == "guessed" else "stated as"
         yield Concern("refused", f"The gateway refused a request as too long. Its limit was {how} {limit.tokens:,}.")
-    if route.samples >= _SETTLED_SAMPLES:
+    if route.scored >= _SETTLED_SAMPLES:
         if route.bound_held is not None and route.bound_held < _LEAST_BOUND_HELD:
             yield Concern("undercounted", f"The bound held for only {route.bound_held:.0%} of recent requests.")
         if route.error_after is not None and route.error_after > _MOST_ERROR_AFTER:

@@ -10,6 +10,7 @@ from tokensvc.storage import routes as stored
 from tokensvc.storage.database import Database
 from tokensvc.storage.routes import RouteKey
 from tokensvc.usecases.attention import by_attention
+from tokensvc.usecases.draft import Write
 from tokensvc.usecases.route import Route, decode_observation
 from tokensvc.usecases.route_book import RouteBook
 from tokensvc.usecases.summaries import as_of, summarize
@@ -56,7 +57,7 @@ def show_calibration(database: Database, routes: RouteBook, key: RouteKey, now: 
 
 def forget_calibration(routes: RouteBook, key: RouteKey, now: int) -> None:
     _summary_or_not_found(routes.latest(key))
-    routes.record(key, lambda _: Reset(now))
+    routes.record(Write(key, lambda _: Reset(now)))
 
 
 def _summary_or_not_found(route: Route) -> CalibrationSummary:

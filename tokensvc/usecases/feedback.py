@@ -1,6 +1,6 @@
 """Turn usage reports and errors into observations."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from hashlib import sha256
 from typing import Any
 
@@ -13,6 +13,7 @@ from tokensvc.errors import InvalidInputError
 from tokensvc.feedback import read_error, read_usage
 from tokensvc.prompt import Prompt
 from tokensvc.usecases.advice import advice_for
+from tokensvc.usecases.draft import Recorded, Write
 from tokensvc.usecases.route import Route
 from tokensvc.usecases.route_book import RouteBook
 from tokensvc.usecases.subjects import caller_of, prompt_of, subjects_in, with_envelope
@@ -56,6 +57,24 @@ class _Subject:
 
 
 def report_usage(routes: RouteBook, given: Mapping[str, Any], now: int) -> UsageReceipt:
+    return _usage_receipt(routes.record(_usage_write(routes, given, now)), now)
+
+
+def report_usages(
+    routes: RouteBook, reports: Iterable[Mapping[str, Any]], now: int
+) -> list[UsageReceipt | InvalidInputError]:
+    prepared: list[Write | InvalidInputError] = []
+    for given in reports:
+        try:
+            prepared.append(_usage_write(routes, given, now))
+        except InvalidInputError as error:
+            prepared.append(error)
+    writes = [each for each in prepared if isinstance(each, Write)]
+    recorded = iter(routes.record_all(writes) if writes else ())
+    return [_usage_receipt(next(recorded), now) if isinstance(each, Write) else each for each in prepared]
+
+
+def _usage_write(routes: RouteBook, given: Mapping[str, Any], now: int) -> Write:
     fields = validated(with_envelope(given), UsageFields)
     caller = caller_of(fields, fields.get("request"))
     if not subjects_in(fields) and fields.get("raw") is None:
@@ -78,7 +97,11 @@ def report_usage(routes: RouteBook, given: Mapping[str, Any], now: int) -> Usage
             now, sample, caller.client, None if sent_at is None else int(sent_at), size, unusable, may_be_truncated
         )
 
-    route, outcome, duplicate = routes.record(caller.key, observe, _id_digest("usage", fields))
+    return Write(caller.key, observe, _id_digest("usage", fields))
+
+
+def _usage_receipt(recorded: Recorded, now: int) -> UsageReceipt:
+    route, outcome, duplicate = recorded
     revision = route.state.fragments.revision(now)
     return UsageReceipt(outcome.accepted, outcome.reason, outcome.reported, outcome.predicted, revision, duplicate)
 
@@ -114,7 +137,7 @@ def report_error(routes: RouteBook, given: Mapping[str, Any], now: int, default_
                 fragments=fragments,
             )
 
-        route, outcome, duplicate = routes.record(caller.key, observe, _id_digest("error", fields))
+        route, outcome, duplicate = routes.record(Write(caller.key, observe, _id_digest("error", fields)))
         inflation = outcome.inflation
     return ErrorReceipt(
         kind=reading.kind,

@@ -12,6 +12,7 @@ from tokensvc.catalog import Catalog
 from tokensvc.counting import load_tokenizer
 from tokensvc.errors import InvalidInputError
 from tokensvc.storage.routes import RouteKey
+from tokensvc.usecases.draft import Write
 from tokensvc.usecases.route import Route
 from tokensvc.usecases.route_book import RouteBook
 from tokensvc.wire.fields import OverrideFields
@@ -56,4 +57,4 @@ def override_model(routes: RouteBook, catalog: Catalog, key: RouteKey, given: Ma
     def observe(route: Route) -> Override:
         return replace(route.state.override, at=now, sets_limit=sets_limit, **fields)
 
-    return describe_model(routes.record(key, observe)[0], now)
+    return describe_model(routes.record(Write(key, observe)).route, now)

@@ -2,25 +2,20 @@
 
 import threading
 from collections import OrderedDict
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 
-import msgspec
 from msgspec.structs import replace
 
-from tokensvc.calibration.observations import Observation, Outcome, Override, Reset
-from tokensvc.calibration.snapshot import encode_snapshot
 from tokensvc.catalog import Catalog
 from tokensvc.errors import StorageError
 from tokensvc.storage import routes as stored
 from tokensvc.storage.database import Database
 from tokensvc.storage.routes import RouteKey
+from tokensvc.usecases.draft import Draft, Recorded, Write
 from tokensvc.usecases.route import Route
-from tokensvc.usecases.summaries import summarize
 
 MOST_ROUTES_IN_MEMORY = 4096
-SNAPSHOT_EVERY = 50
-KEPT_OBSERVATIONS = 1000
 _UNREAD = "The database cannot be read, so what this route has learned is not applied."
 
 
@@ -59,37 +54,31 @@ class RouteBook:
         seen_tick = self._seen_tick
         return self._remember(self._read(self.get(key)), seen_tick)
 
-    def record(
-        self, key: RouteKey, observe: Callable[[Route], Observation], id_digest: str | None = None
-    ) -> tuple[Route, Outcome, bool]:
-        """Apply and store what `observe` makes of the locked route. The last value says that it was a duplicate."""
-        seen_tick = self._seen_tick
-        route = self.get(key)
-        with self._database.write() as connection:
-            route_id, sequence = stored.lock_route(self._database, connection, key)
-            route = self._readable(self._routes.get(key, route))
-            if route.sequence != sequence:
-                route = route.caught_up(connection, self._catalog)
-            if id_digest and (earlier := stored.find_receipt(connection, route_id, id_digest)):
-                return route, msgspec.json.decode(earlier, type=Outcome), True
+    def record(self, write: Write) -> Recorded:
+        return self.record_all([write])[0]
 
-            observation = observe(route)
-            route, outcome = self._after(route, observation)
-            outcome_json = _json(outcome)
-            stored.add_observation(connection, route_id, route.sequence, _json(observation), outcome_json)
-            if id_digest:
-                stored.add_receipt(connection, route_id, id_digest, observation.at, outcome_json)
-            if isinstance(observation, Reset):
-                stored.delete_receipts_of(connection, route_id)
-            if not route.snapshot_sequence or route.sequence - route.snapshot_sequence >= SNAPSHOT_EVERY:
-                kept = 0 if isinstance(observation, Reset) else KEPT_OBSERVATIONS
-                snapshot = encode_snapshot(route.state, route.profile)
-                stored.write_snapshot(connection, route_id, route.sequence, snapshot, kept)
-                route = replace(route, snapshot_sequence=route.sequence)
-            summary = summarize(route)
-            stored.publish(connection, route_id, route.sequence, _json(summary) if summary else None)
-        self._remember(route, seen_tick)
-        return route, outcome, False
+    def record_all(self, writes: Sequence[Write]) -> list[Recorded]:
+        """Apply and store these in order, in one transaction."""
+        seen_tick = self._seen_tick
+        # Every replica locks routes in the same order, so none waits for another that waits for it.
+        routes = {key: self.get(key) for key in sorted({write.key for write in writes})}
+        with self._database.write() as connection:
+            drafts = {}
+            for key, route in routes.items():
+                route_id, sequence = stored.lock_route(self._database, connection, key)
+                route = self._readable(self._routes.get(key, route))
+                if route.sequence != sequence:
+                    route = route.caught_up(connection, self._catalog)
+                id_digests = [write.id_digest for write in writes if write.key == key and write.id_digest]
+                drafts[key] = Draft(route, route_id, stored.find_receipts(connection, route_id, id_digests))
+            recorded = [drafts[write.key].apply(write, self._catalog) for write in writes]
+            for draft in drafts.values():
+                draft.store(connection)
+            for draft in drafts.values():
+                draft.publish(connection)
+        for draft in drafts.values():
+            self._remember(draft.route, seen_tick)
+        return recorded
 
     def refresh(self) -> None:
         """Take in what other processes have written. Raises StorageError while the database is away."""
@@ -112,15 +101,6 @@ class RouteBook:
             raise
         self._seen_tick = max([self._seen_tick, *(tick for _, _, tick in changes)])
 
-    def _after(self, route: Route, observation: Observation) -> tuple[Route, Outcome]:
-        before = route
-        if isinstance(observation, Override | Reset):
-            # These are never replayed: a fresh route has no snapshot, so one is written at once.
-            override = observation if isinstance(observation, Override) else route.state.override
-            route = Route.unlearned(route.key, self._catalog, override.tokenizer)
-        state, outcome = before.state.after(observation, route.profile)
-        return replace(route, state=state, sequence=before.sequence + 1), outcome
-
     def _read(self, route: Route) -> Route:
         with self._database.read() as connection:
             return self._readable(route).caught_up(connection, self._catalog)
@@ -140,7 +120,3 @@ class RouteBook:
             if len(self._routes) > MOST_ROUTES_IN_MEMORY:
                 self._unread.discard(self._routes.popitem(last=False)[0])
         return route
-
-
-def _json(value: object) -> str:
-    return msgspec.json.encode(value).decode()

@@ -32,6 +32,7 @@ def summarize(route: Route) -> CalibrationSummary | None:
         set_aside=scorecard.set_aside,
         drift=scorecard.drift,
         updated_at=scorecard.updated_at,
+        scored=len(scorecard.recent),
     )
 
 

@@ -145,6 +145,7 @@ class CalibrationSummary(Struct, frozen=True, kw_only=True):
     set_aside: int
     drift: Drift | None
     updated_at: int
+    scored: int = 0
     attention: list[Concern] = []
 
 

@@ -74,7 +74,7 @@ function attentionCell({ attention: [gravest, ...others] }) {
 function totals(routes) {
   const sum = (of) => routes.reduce((total, route) => total + of(route), 0);
   const scored = routes.filter((route) => route.error_after != null);
-  const weight = (route) => (route.error_after == null ? 0 : route.samples);
+  const weight = (route) => route.scored;
   const mean = (key) => (scored.length ? sum((route) => weight(route) * route[key]) / sum(weight) : null);
   const gateways = new Set(routes.map((route) => route.gateway)).size;
   return figures([

@@ -1,0 +1,85 @@
+"""The changes to one locked route, gathered so that they are stored together."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+from sqlalchemy import Connection
+
+from tokensvc.calibration.observations import Observation, Outcome, Override, Reset
+from tokensvc.calibration.snapshot import encode_snapshot
+from tokensvc.catalog import Catalog
+from tokensvc.storage import routes as stored
+from tokensvc.storage.routes import RouteKey
+from tokensvc.usecases.route import Route
+from tokensvc.usecases.summaries import summarize
+
+SNAPSHOT_EVERY = 50
+KEPT_OBSERVATIONS = 1000
+
+
+class Write(NamedTuple):
+    key: RouteKey
+    observe: Callable[[Route], Observation]  # is given the route once it is locked and up to date
+    id_digest: str | None = None
+
+
+class Recorded(NamedTuple):
+    route: Route
+    outcome: Outcome
+    is_duplicate: bool
+
+
+class Draft:
+    def __init__(self, route: Route, route_id: int, known_receipts: dict[str, str]) -> None:
+        self.route = route
+        self._route_id = route_id
+        self._known_receipts = known_receipts
+        self._observations: list[tuple[int, str, str]] = []
+        self._receipts: list[tuple[str, int, str]] = []
+        self._reset_at = 0
+
+    def apply(self, write: Write, catalog: Catalog) -> Recorded:
+        before = route = self.route
+        if earlier := self._known_receipts.get(write.id_digest or ""):
+            return Recorded(route, msgspec.json.decode(earlier, type=Outcome), True)
+        observation = write.observe(route)
+        if isinstance(observation, Override | Reset):
+            # These are never replayed: a fresh route has no snapshot, so one is written at once.
+            override = observation if isinstance(observation, Override) else route.state.override
+            route = Route.unlearned(route.key, catalog, override.tokenizer)
+        state, outcome = before.state.after(observation, route.profile)
+        self.route = replace(route, state=state, sequence=before.sequence + 1)
+
+        outcome_json = _json(outcome)
+        self._observations.append((self.route.sequence, _json(observation), outcome_json))
+        if write.id_digest:
+            self._known_receipts[write.id_digest] = outcome_json
+            self._receipts.append((write.id_digest, observation.at, outcome_json))
+        if isinstance(observation, Reset):
+            self._reset_at = self.route.sequence
+        return Recorded(self.route, outcome, False)
+
+    def store(self, connection: Connection) -> None:
+        route, route_id = self.route, self._route_id
+        if not self._observations:
+            return
+        stored.add_observations(connection, route_id, self._observations)
+        if self._reset_at:
+            stored.delete_receipts_of(connection, route_id)
+        if self._receipts:
+            stored.add_receipts(connection, route_id, self._receipts)
+        if not route.snapshot_sequence or route.sequence - route.snapshot_sequence >= SNAPSHOT_EVERY:
+            stored.write_snapshot(connection, route_id, route.sequence, encode_snapshot(route.state, route.profile))
+            stored.delete_observations(connection, route_id, max(self._reset_at, route.sequence - KEPT_OBSERVATIONS))
+            self.route = replace(route, snapshot_sequence=route.sequence)
+
+    def publish(self, connection: Connection) -> None:
+        if self._observations:
+            summary = summarize(self.route)
+            stored.publish(connection, self._route_id, self.route.sequence, _json(summary) if summary else None)
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
