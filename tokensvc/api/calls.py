@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 from litestar import Request
 
 from tokensvc.api.bodies import parse_body, receive_body
+from tokensvc.right_of_way import right_of_way
 from tokensvc.service import TokenService
 
 Reply = TypeVar("Reply")
@@ -34,6 +35,7 @@ async def call_counting(request: HttpRequest, method: Callable[..., Reply]) -> R
         return await _in_thread(_COUNTING, lambda: method(**_fields(request, body)))
     fields = _fields(request, body)
     if _is_loaded(service_of(request), fields):
+        right_of_way.claim()
         return method(**fields)
     return await _in_thread(_COUNTING, lambda: method(**fields))
 

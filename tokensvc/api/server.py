@@ -11,6 +11,7 @@ import msgspec
 import uvicorn
 from uvicorn.config import LOGGING_CONFIG
 
+from tokensvc.api.protocol import JoinedWritesProtocol
 from tokensvc.api.settings import Settings, is_loopback
 from tokensvc.errors import InvalidInputError
 
@@ -34,6 +35,7 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
         "access_log": False,  # URLs can hold keys
         "proxy_headers": False,
         "server_header": False,
+        "http": JoinedWritesProtocol,
         "ws": "none",
         "timeout_keep_alive": 75,
         "timeout_graceful_shutdown": 20,

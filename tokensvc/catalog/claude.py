@@ -7,6 +7,8 @@ counted once, behind one letter or digit that stands for what came before it.
 import re
 from collections.abc import Callable
 
+from tokensvc.right_of_way import right_of_way
+
 # ASCII white space and punctuation, but not the apostrophe, which can join a word.
 SEPARATOR = r"[ \n\t!-&(-/:-@\[-`{-~]"
 
@@ -44,6 +46,7 @@ class PieceCounter:
         return self._sum("a", _CUT.split(text))
 
     def _sum(self, last_character: str, pieces: list[str]) -> int:
+        right_of_way.give_way()
         total, remembered = 0, self._remembered.get
         for piece in pieces:
             placed = ("1" if last_character in _DIGITS else "a") + piece
@@ -56,6 +59,7 @@ class PieceCounter:
         """Of a piece behind its stand-in, without the stand-in's own."""
         tokens = self._remembered.get(placed)
         if tokens is None:
+            right_of_way.give_way()
             tokens = self._count_new(placed)
             if len(placed) <= _LONGEST_REMEMBERED:
                 if len(self._remembered) >= _MOST_REMEMBERED:
