@@ -40,9 +40,8 @@ def test_a_miscount_names_its_cause(service):
 
 def test_errors_that_learning_does_not_remove_are_flagged(service):
     for seed in range(24):
-        # What a server tool adds cannot be seen in the request.
-        request = chat(500, seed=seed, tools=[{"type": "web_search"}])
-        service.report_usage(model="gpt-4o", request=request, prompt_tokens=90_000 if seed % 3 else 600)
+        # Every third prompt costs a fifth more, for no reason that the request shows.
+        service.report_usage(model="gpt-4o", request=chat(500, seed=seed), prompt_tokens=610 if seed % 3 == 2 else 507)
 
     assert {"undercounted", "noisy"} <= set(kinds(service)["gpt-4o"])
 
