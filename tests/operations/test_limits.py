@@ -1,4 +1,5 @@
 import base64
+import gc
 import io
 import json
 import socket
@@ -14,6 +15,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from pypdf import PdfWriter
 
 from tests.servers import Server, eventually
+from tokensvc.catalog import Catalog
 
 MIB = 2**20
 
@@ -100,6 +102,19 @@ def test_routes_in_memory_are_bounded_and_come_back_from_the_database(service):
 
     assert not service.is_loaded("gpt-4o")
     assert service.count(model="gpt-4o", request={"input": "hi"}).estimate == pytest.approx(500, abs=2)
+
+
+def test_resolving_a_new_name_keeps_nothing():
+    catalog = Catalog()
+    catalog.profile("loads-the-data")
+    gc.collect()
+    before = sys.getallocatedblocks()
+
+    for number in range(1000):
+        catalog.profile(f"never-seen-{number}")
+
+    gc.collect()
+    assert sys.getallocatedblocks() - before < 500
 
 
 def test_metric_labels_are_bounded(database):

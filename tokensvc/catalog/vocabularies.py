@@ -43,7 +43,10 @@ def fetched_folder() -> Path:
 
 
 def locate_fetched(name: str) -> Vocabulary | None:
-    return _from_file(name, fetched_folder() / name) if VALID_NAME.fullmatch(name) else None
+    # pathlib interns every part, and Python 3.12 never frees those, so a Path for each model's name would leak.
+    folder = fetched_folder()
+    is_there = VALID_NAME.fullmatch(name) and os.path.exists(f"{folder}{os.sep}{name}")  # noqa: PTH110
+    return _from_file(name, folder / name) if is_there else None
 
 
 def locate(name: str) -> Vocabulary | None:
@@ -76,8 +79,8 @@ def how_to_get(name: str) -> str:
     if known.engine == "ctok":
         return "run tokensvc on Python 3.12 or later"
     ways = [f"install tokensvc with its `{known.extra}` extra"] if known.extra else []
-    ways += [f"tokensvc tokenizers fetch {name}"] if known.hub else []
-    return "run " + " or ".join(f"`{way}`" for way in ways or [f"pip install {known.package}"])
+    ways += [f"run `tokensvc tokenizers fetch {name}`"] if known.hub else []
+    return " or ".join(ways or [f"run `pip install {known.package}`"])
 
 
 def _from_file(name: str, path: Path) -> Vocabulary | None:
