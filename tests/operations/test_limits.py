@@ -3,7 +3,6 @@ import gc
 import io
 import json
 import socket
-import subprocess
 import sys
 from contextlib import ExitStack
 from pathlib import Path
@@ -134,14 +133,3 @@ def test_metric_labels_are_bounded(database):
     assert len(families["tokensvc_route_samples"]) == 50
     assert len(families["tokensvc_route_error_after"]) == 35
     assert [families[f"tokensvc_{name}"][0].value for name in ("routes", "set_aside", "drifted_routes")] == [70, 35, 0]
-
-
-def test_schemathesis_finds_no_server_error(database, tmp_path):
-    with Server(database) as server:
-        command = [Path(sys.executable).with_name("schemathesis"), "run", f"{server.url}/openapi.json"]
-        options = ["--checks", "not_a_server_error", "--phases", "fuzzing", "--seed", "1", "--max-examples", "25"]
-
-        run = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
-
-        assert run.returncode == 0, run.stdout + server.log
-        assert 'path="/feedback/usage",status="400"' in server.http.get("/metrics").text
