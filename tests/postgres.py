@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 import psycopg
 
+from benchmarks.ports import free_port
 from tests.programs import require
-from tests.servers import free_port
 
 
 class Postgres:

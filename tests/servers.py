@@ -1,7 +1,6 @@
 """A real `tokensvc serve` process on loopback."""
 
 import os
-import socket
 import subprocess
 import sys
 import tempfile
@@ -9,11 +8,7 @@ import time
 
 import httpx
 
-
-def free_port():
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return listener.getsockname()[1]
+from benchmarks.ports import free_port
 
 
 def eventually(condition, seconds=10):

@@ -3,7 +3,6 @@
 import asyncio
 import json
 import os
-import socket
 import subprocess
 import sys
 from collections.abc import AsyncIterator, Sequence
@@ -15,6 +14,7 @@ from time import perf_counter
 import psutil
 
 from benchmarks.environments import LITELLM_OFFLINE, litellm_programs
+from benchmarks.ports import free_port
 from benchmarks.speed.load import KEY, http_post, seconds_for
 
 GPT, CLAUDE = "gpt-4o", "claude-sonnet-4-5"
@@ -44,7 +44,7 @@ def bare() -> AbstractAsyncContextManager[Running]:
 
 
 def litellm(folder: Path) -> AbstractAsyncContextManager[Running]:
-    nowhere = {"api_key": "unused", "api_base": f"http://127.0.0.1:{_free_port()}"}
+    nowhere = {"api_key": "unused", "api_base": f"http://127.0.0.1:{free_port()}"}
     models = [
         {"model_name": model, "litellm_params": {"model": f"{provider}/{model}", **nowhere}}
         for provider, model in (("openai", GPT), ("anthropic", CLAUDE))
@@ -60,7 +60,7 @@ async def _running(command: Sequence[str], first_count: bytes) -> AsyncIterator[
     """`command` lacks only its port number."""
     # Python must be free to keep its compiled modules, as it is on a user's machine.
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("TOKENSVC_", "PYTHONDONTWRITE"))}
-    port, started = _free_port(), perf_counter()
+    port, started = free_port(), perf_counter()
     process = subprocess.Popen(
         [*command, str(port)], env=environment | LITELLM_OFFLINE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
@@ -77,9 +77,3 @@ async def _running(command: Sequence[str], first_count: bytes) -> AsyncIterator[
     finally:
         process.terminate()
         process.wait()
-
-
-def _free_port() -> int:
-    with socket.socket() as listener:
-        listener.bind(("127.0.0.1", 0))
-        return int(listener.getsockname()[1])

@@ -1,7 +1,7 @@
 import pytest
 
+from benchmarks.ports import free_port
 from tests.clients.gateways import Gateway
-from tests.servers import free_port
 from tokensvc.client import TokenClient
 
 
