@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self, Unpack
 
@@ -18,6 +18,7 @@ from tokensvc.storage.conversations import delete_idle_conversations
 from tokensvc.storage.database import Database
 from tokensvc.storage.routes import RouteKey, delete_receipts_before
 from tokensvc.usecases import calibrations, checks, conversations, counting, feedback, models
+from tokensvc.usecases.attention import by_attention
 from tokensvc.usecases.route_book import RouteBook
 from tokensvc.usecases.subjects import DEFAULT_GATEWAY, route_key
 from tokensvc.usecases.upkeep import Upkeep
@@ -27,6 +28,7 @@ from tokensvc.wire.replies import (
     BatchCount,
     CalibrationDetail,
     CalibrationList,
+    CalibrationSummary,
     Count,
     ErrorReceipt,
     ModelInfo,
@@ -87,8 +89,12 @@ class TokenService:
 
     def list_calibrations(self, gateway: str | None = None) -> CalibrationList:
         """Every route that has had feedback, or those of one gateway."""
+        return CalibrationList(sorted(self.iter_calibrations(gateway), key=by_attention))
+
+    def iter_calibrations(self, gateway: str | None = None) -> Iterator[CalibrationSummary]:
+        """The rows of `list_calibrations` in no stated order, without holding them all in memory."""
         only = None if gateway is None else valid_name(gateway, "gateway")
-        return calibrations.list_calibrations(self._database, only, self._now())
+        return calibrations.iter_calibrations(self._database, only, self._now())
 
     def get_calibration(self, model: str, gateway: str | None = None) -> CalibrationDetail:
         return calibrations.show_calibration(self._database, self._routes, route_key(model, gateway), self._now())

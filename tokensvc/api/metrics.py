@@ -1,9 +1,11 @@
 """Prometheus metrics. No label takes more than a bounded number of values."""
 
+import heapq
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
+from operator import attrgetter
 
 from prometheus_client import CollectorRegistry, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
@@ -24,6 +26,11 @@ _LATENCY = Histogram(
     registry=None,
 )
 _TALLIES = {"samples": "Reports accepted", "set_aside": "Reports set aside", "refusals": "Overflow errors"}
+_TOTALS = {
+    "routes": "Routes that have had feedback",
+    "drifted_routes": "Routes flagged for drift",
+    **{name: f"{meaning}, on all routes" for name, meaning in _TALLIES.items()},
+}
 _GAUGES = {
     "error_before": "Recent mean relative error without learning",
     "error_after": "Recent mean relative error with learning",
@@ -55,21 +62,27 @@ class _Calibrations(Collector):
         self._service = service
 
     def collect(self) -> Iterator[Metric]:
-        routes = None
+        metrics = []
         with suppress(StorageError):
-            routes = self._service.list_calibrations().calibrations
-        yield GaugeMetricFamily("tokensvc_database_up", "Whether the database answers", routes is not None)
-        if routes is not None:
-            yield from _route_metrics(routes)
+            metrics = list(_route_metrics(self._service.iter_calibrations()))
+        yield GaugeMetricFamily("tokensvc_database_up", "Whether the database answers", bool(metrics))
+        yield from metrics
 
 
-def _route_metrics(routes: list[CalibrationSummary]) -> Iterator[Metric]:
-    yield GaugeMetricFamily("tokensvc_routes", "Routes that have had feedback", len(routes))
-    yield GaugeMetricFamily("tokensvc_drifted_routes", "Routes flagged for drift", sum(bool(r.drift) for r in routes))
-    for name, meaning in _TALLIES.items():
-        yield GaugeMetricFamily(f"tokensvc_{name}", f"{meaning}, on all routes", sum(getattr(r, name) for r in routes))
+def _route_metrics(routes: Iterable[CalibrationSummary]) -> Iterator[Metric]:
+    totals = dict.fromkeys(_TOTALS, 0)
 
-    busiest = sorted(routes, key=lambda route: -route.samples)[:MOST_LABELLED_ROUTES]
+    def tallied(route: CalibrationSummary) -> CalibrationSummary:
+        totals["routes"] += 1
+        totals["drifted_routes"] += bool(route.drift)
+        for name in _TALLIES:
+            totals[name] += getattr(route, name)
+        return route
+
+    busiest = heapq.nlargest(MOST_LABELLED_ROUTES, map(tallied, routes), key=attrgetter("samples"))
+    for name, meaning in _TOTALS.items():
+        yield GaugeMetricFamily(f"tokensvc_{name}", meaning, totals[name])
+
     columns = {name: (meaning, [getattr(r, name) for r in busiest]) for name, meaning in (_TALLIES | _GAUGES).items()}
     columns["drift_timestamp_seconds"] = "When it last drifted", [r.drift and r.drift.at / 1000 for r in busiest]
     for name, (meaning, values) in columns.items():

@@ -2,10 +2,12 @@
 
 from urllib.parse import unquote
 
-from litestar import delete, get, put
+from litestar import MediaType, delete, get, put
+from litestar.response import Stream
 
 from tokensvc.api.bodies import parse_body, receive_body
 from tokensvc.api.calls import HttpRequest, in_storage_thread, service_of
+from tokensvc.api.listing import calibration_list_json
 from tokensvc.errors import InvalidInputError
 from tokensvc.wire.fields import OverrideFields
 from tokensvc.wire.replies import CalibrationDetail, CalibrationList, ModelInfo
@@ -37,10 +39,11 @@ async def override_model(request: HttpRequest) -> ModelInfo:
     return await in_storage_thread(override)
 
 
-@get("/calibrations", opt={"access": "read", "query": _GATEWAY})
-async def list_calibrations(request: HttpRequest) -> CalibrationList:
+@get("/calibrations", opt={"access": "read", "query": _GATEWAY, "reply": CalibrationList})
+async def list_calibrations(request: HttpRequest) -> Stream:
     """List what each route has learned."""
-    return await in_storage_thread(lambda: service_of(request).list_calibrations(request.query_params.get("gateway")))
+    routes = service_of(request).iter_calibrations(request.query_params.get("gateway"))
+    return Stream(await in_storage_thread(lambda: calibration_list_json(routes)), media_type=MediaType.JSON)
 
 
 @get("/calibrations/{model:path}", opt={"access": "read", "query": _GATEWAY})

@@ -1,12 +1,15 @@
 """Queries on routes and their observations. Those on the path of a report are built once."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from tokensvc.storage.database import Database
 from tokensvc.storage.tables import clock, observations, receipts, routes, snapshots
+
+# Whatever could list every route is read in pages, so that memory does not grow with their number.
+PAGE_ROWS = 1000
 
 
 class RouteKey(NamedTuple):
@@ -41,8 +44,11 @@ _PUBLISH = (
     .where(routes.c.id == bindparam("route_id"))
     .values(sequence=bindparam("newest"), summary=bindparam("row"), tick=select(clock.c.tick).scalar_subquery())
 )
-_CHANGES = select(routes.c.gateway, routes.c.model, routes.c.sequence, routes.c.tick).where(
-    routes.c.tick > bindparam("seen")
+_CHANGES = (
+    select(routes.c.gateway, routes.c.model, routes.c.sequence, routes.c.tick)
+    .where(routes.c.tick > bindparam("seen"))
+    .order_by(routes.c.tick)
+    .limit(PAGE_ROWS)
 )
 
 
@@ -122,10 +128,19 @@ def current_tick(connection: Connection) -> int:
 
 
 def changes_since(connection: Connection, tick: int) -> list[tuple[RouteKey, int, int]]:
-    """Each changed route, with its sequence number and tick."""
+    """A page of changed routes, each with its sequence number and tick, oldest first."""
     return [(RouteKey(row[0], row[1]), row[2], row[3]) for row in connection.execute(_CHANGES, {"seen": tick})]
 
 
-def read_summaries(connection: Connection, gateway: str | None) -> Sequence[str]:
-    query = select(routes.c.summary).where(routes.c.summary.is_not(None)).order_by(routes.c.model, routes.c.gateway)
-    return connection.scalars(query if gateway is None else query.where(routes.c.gateway == gateway)).all()
+def scan_summaries(database: Database, gateway: str | None) -> Iterator[str]:
+    """No transaction stays open between pages."""
+    query = select(routes.c.id, routes.c.gateway, routes.c.summary).order_by(routes.c.id).limit(PAGE_ROWS)
+    last_id = 0
+    while True:
+        with database.read() as connection:
+            page = connection.execute(query.where(routes.c.id > last_id)).all()
+        # Filtered here, because the gateway's index would make each page sort all of that gateway's routes.
+        yield from (summary for _, label, summary in page if summary and gateway in (None, label))
+        if len(page) < PAGE_ROWS:
+            return
+        last_id = page[-1].id

@@ -35,10 +35,10 @@ def concerns_of(route: CalibrationSummary, now: int) -> Iterator[Concern]:
         yield Concern("miscounted", f"Uncorrected counts are {route.error_before:.1%} off: {_cause(route)}.")
 
 
-def by_attention(route: CalibrationSummary) -> tuple[int, int]:
+def by_attention(route: CalibrationSummary) -> tuple[int, int, str, str]:
     """A sort key: the gravest concern, then the busiest route."""
     rank = _GRAVEST_FIRST.index(route.attention[0].kind) if route.attention else len(_GRAVEST_FIRST)
-    return rank, -route.samples
+    return rank, -route.samples, route.model, route.gateway
 
 
 def _cause(route: CalibrationSummary) -> str:

@@ -1,5 +1,7 @@
 """List, show and forget what routes have learned."""
 
+from collections.abc import Iterator
+
 import msgspec
 from msgspec.structs import asdict
 
@@ -9,22 +11,19 @@ from tokensvc.errors import NotFoundError
 from tokensvc.storage import routes as stored
 from tokensvc.storage.database import Database
 from tokensvc.storage.routes import RouteKey
-from tokensvc.usecases.attention import by_attention
 from tokensvc.usecases.draft import Write
 from tokensvc.usecases.route import Route, decode_observation
 from tokensvc.usecases.route_book import RouteBook
 from tokensvc.usecases.summaries import as_of, summarize
-from tokensvc.wire.replies import CalibrationDetail, CalibrationList, CalibrationSummary, FitPoint, ObservationInfo
+from tokensvc.wire.replies import CalibrationDetail, CalibrationSummary, FitPoint, ObservationInfo
 
 _SHOWN_OBSERVATIONS = 300
 _FIT_STEPS = 12
+_decode_summary = msgspec.json.Decoder(CalibrationSummary).decode
 
 
-def list_calibrations(database: Database, gateway: str | None, now: int) -> CalibrationList:
-    with database.read() as connection:
-        rows = stored.read_summaries(connection, gateway)
-    summaries = (as_of(msgspec.json.decode(row, type=CalibrationSummary), now) for row in rows)
-    return CalibrationList(sorted(summaries, key=by_attention))
+def iter_calibrations(database: Database, gateway: str | None, now: int) -> Iterator[CalibrationSummary]:
+    return (as_of(_decode_summary(row), now) for row in stored.scan_summaries(database, gateway))
 
 
 def show_calibration(database: Database, routes: RouteBook, key: RouteKey, now: int) -> CalibrationDetail:

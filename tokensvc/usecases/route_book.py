@@ -30,6 +30,7 @@ class RouteBook:
             self._seen_tick = stored.current_tick(connection)
         # A route may change while it is being loaded. The next refresh then looks back to before the load.
         self._look_back_to: int | None = None
+        # The routes that were loaded while the database was away. Each has the sequence number -1.
         self._unread: set[RouteKey] = set()
 
     def holds(self, key: RouteKey) -> bool:
@@ -86,20 +87,24 @@ class RouteBook:
             since = self._seen_tick if self._look_back_to is None else min(self._seen_tick, self._look_back_to)
             self._look_back_to = None
         try:
-            with self._database.watched_read() as connection:
-                changes = stored.changes_since(connection, since)
-            self._is_readable = True
-            stale = [
-                key for key, sequence, _ in changes if (held := self._routes.get(key)) and held.sequence < sequence
-            ]
-            for key in (*stale, *self._unread.copy()):
+            while True:
+                with self._database.watched_read() as connection:
+                    changes = stored.changes_since(connection, since)
+                self._is_readable = True
+                for key, sequence, tick in changes:
+                    if (held := self._routes.get(key)) and held.sequence < sequence:
+                        self._remember(self._read(held), since)
+                    since = tick
+                if len(changes) < stored.PAGE_ROWS:
+                    break
+            for key in self._unread.copy():
                 if held := self._routes.get(key):
                     self._remember(self._read(held), since)
         except StorageError:
             self._is_readable = False
-            self._seen_tick = since
             raise
-        self._seen_tick = max([self._seen_tick, *(tick for _, _, tick in changes)])
+        finally:
+            self._seen_tick = since
 
     def _read(self, route: Route) -> Route:
         with self._database.read() as connection:
