@@ -34,7 +34,7 @@ class Fragments(Struct, frozen=True):
     def revision(self, now: int) -> int:
         if not self.inflations:
             return self.changes
-        return self.changes + sum(now >= inflation.expires_at for inflation in self.inflations.values())
+        return self.changes + len(self.inflations) - len(self._living(now))
 
     def inflation(self, client: str, now: int) -> Inflation | None:
         inflation = self.inflations.get(client)
@@ -55,17 +55,22 @@ class Fragments(Struct, frozen=True):
 
     def with_inflation(self, client: str, factor: float, now: int) -> "Fragments":
         """Replace the client's inflation, so that it never compounds. A factor of 1 ends it."""
-        living = {name: each for name, each in self.inflations.items() if now < each.expires_at}
+        living = self._living(now)
+        expired = len(self.inflations) - len(living)
         changed = living.pop(client, None) is not None or factor > 1.0
         if factor > 1.0:
             living[client] = Inflation(factor, now)
         if len(living) > _MOST_INFLATED_CLIENTS:
             del living[next(iter(living))]
-        return structs.replace(self, inflations=living, changes=self.revision(now) + changed)
+        return structs.replace(self, inflations=living, changes=self.changes + expired + changed)
 
     def forgotten(self, now: int, tokenizer_changed: bool = False) -> "Fragments":
-        moved = tokenizer_changed or self.weights is not None or any(self.inflation(c, now) for c in self.inflations)
+        moved = tokenizer_changed or self.weights is not None or bool(self._living(now))
         return Fragments(changes=self.revision(now) + moved)
+
+    def _living(self, now: int) -> dict[str, Inflation]:
+        since = now - INFLATION_LASTS
+        return {client: inflation for client, inflation in self.inflations.items() if inflation.at > since}
 
 
 def weigh(counts: Counts, weights: Counts) -> float:

@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Callable
 from typing import Literal, TypeVar
 
-from sqlalchemy import delete, select, update
+from sqlalchemy import bindparam, delete, select, update
 
 from tokensvc.errors import StorageError
 from tokensvc.storage.database import Database
@@ -20,6 +20,7 @@ _TOUCH_MILLISECONDS = 60_000
 # An attempt fails only because another call has succeeded.
 _ATTEMPTS = 200
 _DELETED_AT_ONCE = 2_000
+_FIND = select(conversations).filter_by(id_digest=bindparam("id_digest"), part=bindparam("part"))
 
 
 def change_state(
@@ -33,7 +34,7 @@ def change_state(
     key = {"id_digest": _digest(conversation), "part": part}
     for _ in range(_ATTEMPTS):
         with database.read() as connection:
-            row = connection.execute(select(conversations).filter_by(**key)).one_or_none()
+            row = connection.execute(_FIND, key).one_or_none()
         live = row if row is not None and now - row.used_at < IDLE_MILLISECONDS else None
         state, reply = change(live.state if live else None)
         if state is None or (live and state == live.state):
@@ -42,14 +43,14 @@ def change_state(
                     connection.execute(update(conversations).filter_by(**key).values(used_at=now))
             return reply
         # Random, because a counter would start again when a conversation is deleted and made anew.
-        values = {"version": secrets.randbits(63), "used_at": now, "state": state}
+        values = {**key, "version": secrets.randbits(63), "used_at": now, "state": state}
         swap = (
-            database.insert_if_absent(conversations).values(**key, **values)
+            database.insert_if_absent(conversations)
             if row is None
-            else update(conversations).filter_by(**key, version=row.version).values(**values)
+            else update(conversations).filter_by(**key, version=row.version)
         )
         with database.write() as connection:
-            if connection.execute(swap, execution_options={"preserve_rowcount": True}).rowcount:
+            if connection.execute(swap, values, execution_options={"preserve_rowcount": True}).rowcount:
                 return reply
     raise StorageError("too many calls are changing this conversation at once")
 
