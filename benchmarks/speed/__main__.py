@@ -12,7 +12,7 @@ import uvloop
 
 from benchmarks.environments import LITELLM
 from benchmarks.figure import Figure, figure_table
-from benchmarks.speed import growth, ratios, servers
+from benchmarks.speed import growth, memory, ratios, servers
 from benchmarks.tables import DOCS, fill_in
 
 
@@ -21,7 +21,7 @@ from benchmarks.tables import DOCS, fill_in
 def main(names: int | None) -> None:
     """Regenerate docs/speed.md. Run it on an idle machine, with Python 3.12 or later."""
     with TemporaryDirectory() as folder:
-        figures = uvloop.run(_collect(growth.many_names(Path(folder), names) if names else _speed(Path(folder))))
+        figures = uvloop.run(_collect(memory.many_names(Path(folder), names) if names else _speed(Path(folder))))
     hardware = f"{os.cpu_count()} cores ({platform.machine()}), {psutil.virtual_memory().total / 2**30:.0f} GiB"
     versions = f"Python {platform.python_version()}" + ("" if names else f", {LITELLM}")
     text = f"{figure_table('Work', figures)}\n\nMeasured on {hardware}, {platform.system()}, {versions}."

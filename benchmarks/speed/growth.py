@@ -1,4 +1,4 @@
-"""How time and memory grow with the request, the database and the number of names."""
+"""How time grows with the request and the database."""
 
 import sqlite3
 from collections.abc import AsyncIterator
@@ -60,35 +60,6 @@ async def database_size(folder: Path) -> AsyncIterator[Figure]:
 
     full, empty = await in_turns(lambda _: launch(million), lambda _: launch(folder / "empty.db"), rounds=3)
     yield ratio("A million stored reports: launch to first count ÷ that with none", full, empty, "s", most=2)
-
-
-async def many_names(folder: Path, number: int) -> AsyncIterator[Figure]:
-    """Writes wait for the disk, so a tenth as many of them are sent."""
-    history = [{"role": role, "content": "hello"} for role in ("user", "assistant") * 4]
-
-    def count(n: int) -> bytes:
-        return http_post("/count", {"model": f"model-{n}", "client": f"client-{n}", "text": "hello"})
-
-    def refusal(n: int) -> bytes:
-        return http_post("/feedback/error", {"model": GPT, "client": f"client-{n}", "error": "Prompt is too long"})
-
-    def cut(n: int) -> bytes:
-        fields = {"policy": "cline", "messages": history, "usage": {"prompt_tokens": 120_000}}
-        return http_post(f"/conversations/{n}/context", fields)
-
-    for name, total, request_of in (
-        ("model names and clients, counting", number, count),
-        ("clients, each refused", number // 10, refusal),
-        ("conversations, each cut", number // 10, cut),
-    ):
-        requests = map(request_of, range(total))
-        async with servers.tokensvc(folder / "names.db") as server, Connection(server.port) as connection:
-            for request in islice(requests, total // 10):
-                await connection.send(request)
-            early = server.megabytes
-            for request in requests:
-                await connection.send(request)
-            yield ratio(f"{total:,} {name}: memory ÷ that after a tenth", server.megabytes, early, "MB", most=1.1)
 
 
 def _names(routes: int) -> tuple[str, ...]:
