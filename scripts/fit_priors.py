@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.optimize import linprog
 
-from scripts.recordings import read_recordings
+from benchmarks.recordings import read_records
 from tokensvc.catalog import Catalog, Profile
 from tokensvc.catalog.families import UNKNOWN_FAMILY
 from tokensvc.catalog.fitted import PRIORS_FILE, Adjustment, scopes
@@ -220,7 +220,7 @@ def main() -> None:
     parser.add_argument("recordings", type=Path)
     parser.add_argument("--out", type=Path, default=PRIORS_FILE)
     arguments = parser.parse_args()
-    fit_priors(read_recordings(arguments.recordings), arguments.out)
+    fit_priors(read_records(arguments.recordings), arguments.out)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean, median, quantiles
@@ -73,14 +73,14 @@ def headline(held_out: HeldOut) -> Iterator[Figure]:
 
 
 def family_rows(scored: list[Replayed]) -> Iterator[list[str]]:
-    for name, results in _grouped(scored, _family):
+    for name, results in _by_family(scored):
         ours = [fmean(r.raw_error for r in results), fmean(r.error for r in results)]
         yield [name, f"{len(results):,}", *_percent(ours), f"{_bound_held(results):.1%}"]
 
 
 def rival_rows(scored: list[Replayed], rivals: RivalEstimates) -> Iterator[list[str]]:
     shared = [result for result in scored if result.record["id"] in rivals]
-    for name, results in [("**All**", shared), *_grouped(shared, _family)]:
+    for name, results in [("**All**", shared), *_by_family(shared)]:
         yield [name, f"{len(results):,}", *_percent(_errors_beside_rivals(results, rivals))]
 
 
@@ -128,10 +128,10 @@ def _family(result: Replayed) -> str:
     return next(name for name, pattern in _FAMILIES.items() if re.search(pattern, result.record["model"].lower()))
 
 
-def _grouped(results: list[Replayed], key: Callable[[Replayed], str]) -> list[tuple[str, list[Replayed]]]:
+def _by_family(results: list[Replayed]) -> list[tuple[str, list[Replayed]]]:
     groups = defaultdict(list)
     for result in results:
-        groups[key(result)].append(result)
+        groups[_family(result)].append(result)
     return sorted(groups.items(), key=lambda group: -len(group[1]))
 
 

@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from random import Random
 from typing import Protocol
 
+from benchmarks.accuracy.rivals import AVERAGE_WEIGHT
 from benchmarks.simulation.conversations import Conversation, Request
 from benchmarks.simulation.gateway import Gateway, Reply
 from tokensvc import TokenService
@@ -15,7 +16,6 @@ CONVERSATIONS_PER_ROUTE = 40
 EARLY_BELOW = 0.95
 _RESERVED_OUTPUT = 4096
 _TURNS = 90
-_AVERAGE_WEIGHT = 0.2
 _count_o200k = Gateway("o200k_base").count_text
 
 
@@ -73,7 +73,7 @@ class FixedAfterErrors(Uncorrected):
 class MovingAverage(Uncorrected):
     def hear(self, request: Request, reply: Reply) -> None:
         if reply.usage:
-            self.ratio += _AVERAGE_WEIGHT * (reply.usage["prompt_tokens"] / self.count(request) - self.ratio)
+            self.ratio += AVERAGE_WEIGHT * (reply.usage["prompt_tokens"] / self.count(request) - self.ratio)
 
 
 class Calibrated:
@@ -107,10 +107,10 @@ def counters(service: TokenService) -> dict[str, Callable[[Setting], Counter]]:
     }
 
 
-def play(counter: Counter, setting: Setting, tokenizer: str, conversations: int = CONVERSATIONS_PER_ROUTE) -> Tally:
-    gateway = replace(Gateway(tokenizer, hidden_tokens=1500), limit=setting.limit, wording=setting.wording)
+def play(counter: Counter, setting: Setting, tokenizer: str) -> Tally:
+    gateway = Gateway(tokenizer, hidden_tokens=1500, limit=setting.limit, wording=setting.wording)
     tally = Tally()
-    for number in range(conversations):
+    for number in range(CONVERSATIONS_PER_ROUTE):
         conversation = Conversation(Random(f"{setting.name} {number}").getrandbits(32), agent=number % 2)
         for _ in range(_TURNS):
             request = conversation.after(1) | {"max_tokens": _RESERVED_OUTPUT}

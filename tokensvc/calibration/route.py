@@ -11,7 +11,7 @@ from tokensvc.calibration.limits import Limit, Limits
 from tokensvc.calibration.model import Calibration, Prediction
 from tokensvc.calibration.observations import Observation, Outcome, Overflow, Override, Report, Reset
 from tokensvc.calibration.sample import Sample
-from tokensvc.calibration.scorecard import Drift, Scorecard
+from tokensvc.calibration.scorecard import Drift, Score, Scorecard
 from tokensvc.calibration.terms import TEXT, corrected_weights
 from tokensvc.catalog import Profile
 from tokensvc.counting.measure import MEASURE_VERSION, Counts
@@ -175,7 +175,7 @@ class RouteState(Struct, frozen=True):
         state = state._with_text_of(sample, profile)
         scorecard = replace(self.scorecard, samples=self.scorecard.samples + 1)
         if not sample.is_doubtful(raw):
-            scorecard = scorecard.with_score(size, raw, predicted, bound)
+            scorecard = scorecard.with_score(Score.of(size, raw, predicted, bound))
         if lesson.change:
             scorecard = replace(scorecard, drift=self._drift_to(state, lesson.change, at, profile))
         return replace(state, scorecard=scorecard), replace(outcome, drift=lesson.change is not None)

@@ -23,6 +23,10 @@ class Score(NamedTuple):
     error_after: float
     bound_held: bool
 
+    @classmethod
+    def of(cls, reported: int, raw: int, predicted: int, bound: int) -> "Score":
+        return cls(abs(raw - reported) / reported, abs(predicted - reported) / reported, bound >= reported)
+
 
 class Scorecard(Struct, frozen=True):
     samples: int = 0
@@ -32,8 +36,7 @@ class Scorecard(Struct, frozen=True):
     drift: Drift | None = None
     recent: tuple[Score, ...] = ()
 
-    def with_score(self, reported: int, raw: int, predicted: int, bound: int) -> "Scorecard":
-        score = Score(abs(raw - reported) / reported, abs(predicted - reported) / reported, bound >= reported)
+    def with_score(self, score: Score) -> "Scorecard":
         return structs.replace(self, recent=(*self.recent, score)[-RECENT_SCORES:])
 
     def means(self) -> tuple[float, float, float] | tuple[None, None, None]:

@@ -1,15 +1,13 @@
 """A request's messages as the planner sees them: indexed, fingerprinted, and with the places where they can be cut."""
 
-import hashlib
 from collections.abc import Sequence
 from functools import cached_property
 from typing import Any
 
-import msgspec
-
 from tokensvc.checks.wire import Wire
 from tokensvc.errors import InvalidInputError
 from tokensvc.prompt import Call, Format, Message, Result, parse_request
+from tokensvc.prompt.digests import digest_of
 
 _LIST_KEYS: dict[Format, str] = {"gemini": "contents", "openai-responses": "input"}
 _KEPT_HEAD = 2
@@ -94,11 +92,7 @@ class History:
 
 
 def fingerprint(content: object) -> bytes:
-    try:
-        encoded = msgspec.msgpack.encode(content)
-    except UnicodeEncodeError:  # a lone surrogate
-        encoded = ascii(content).encode()
-    return hashlib.sha256(encoded).digest()[:_DIGEST_BYTES]
+    return digest_of(content)[:_DIGEST_BYTES]
 
 
 def _links(message: Message, wire: Wire) -> tuple[list[str], list[str]]:

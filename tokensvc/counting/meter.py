@@ -1,6 +1,5 @@
 """Measure requests and fragments, block by block, remembering each block's counts by its digest."""
 
-import hashlib
 from collections.abc import Callable, Hashable, Iterator
 
 import msgspec
@@ -14,6 +13,7 @@ from tokensvc.counting.pdfs import limit_documents
 from tokensvc.counting.tally import Tally
 from tokensvc.counting.templates import TEMPLATES
 from tokensvc.prompt import Message, Part, Prompt, Reasoning, Result, Tool
+from tokensvc.prompt.digests import digest_of
 
 _Counted = tuple[Counts, tuple[str, ...]]  # with the warnings that counting gave
 
@@ -23,7 +23,6 @@ _INEXACT = frozenset(("tool_schemas", "calls", "results", "media", "opaque", "do
 
 # An entry is under a kilobyte and holds no text, so a full cache takes at most about 60 MB.
 _cache: RecentCache[_Counted] = RecentCache(generation_size=30_000)
-_encode = msgspec.msgpack.Encoder().encode
 
 
 class _MessageKey(msgspec.Struct, frozen=True, gc=False):
@@ -54,7 +53,7 @@ def measure(prompt: Prompt, profile: Profile) -> Measure:
 
 
 def measure_text(text: str, profile: Profile) -> FragmentMeasure:
-    digest = _digest(text)
+    digest = digest_of(text)
     key = (digest, _scope(profile), "text") if len(text) >= _SHORTEST_CACHED_TEXT else None
     counted = _cache.get(key) if key else None
     if counted is None:
@@ -70,7 +69,7 @@ def measure_message(prompt: Prompt, profile: Profile) -> FragmentMeasure:
     if len(parts) == 1 and isinstance(parts[0], str):
         return measure_text(parts[0], profile)
     limit_documents(prompt)
-    digest = _digest(parts)
+    digest = digest_of(parts)
     key = (digest, _scope(profile), "fragment")
     counted = _cache.get(key)
     if counted is None:
@@ -114,7 +113,7 @@ def _overhead(prompt: Prompt, profile: Profile) -> Block:
     if prompt.held_by:
         tally.add("doubt", _HELD_INPUT_DOUBT)
     settings = (prompt.format, prompt.tool_choice, prompt.forced_tool, prompt.thinking, prompt.media_detail)
-    return Block("overhead", "", _digest(settings), tally.counts)
+    return Block("overhead", "", digest_of(settings), tally.counts)
 
 
 def _shows_tools(prompt: Prompt, profile: Profile) -> bool:
@@ -125,7 +124,7 @@ def _tool_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tupl
     def block(
         tool: Tool, label: str, count: Callable[[Tally, Tool], None], shown: bool
     ) -> tuple[Block, tuple[str, ...]]:
-        digest = _digest((tool, label))
+        digest = digest_of((tool, label))
         key = (digest, _scope(profile))
         counted = _cache.get(key) if shown else ({}, ())
         if counted is None:
@@ -141,15 +140,15 @@ def _tool_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tupl
 
 
 def _message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tuple[str, ...]]]:
-    scope = f"{_scope(profile)} {_digest(prompt.media_detail).hex()}"
+    scope = f"{_scope(profile)} {digest_of(prompt.media_detail).hex()}"
     keys, contents = [], []
     if prompt.system:
-        keys.append(_MessageKey(_digest([(m.name, m.parts) for m in prompt.system]), scope, False, False))
+        keys.append(_MessageKey(digest_of([(m.name, m.parts) for m in prompt.system]), scope, False, False))
         contents.append(prompt.system)
     think_tags, reasoning_from = profile.rules.think_tags, _first_kept_reasoning(prompt, profile)
     role = ""
     for position, message in enumerate(prompt.messages):
-        digest = _digest((message.role, message.name, message.parts))
+        digest = digest_of((message.role, message.name, message.parts))
         keeps_reasoning = position >= reasoning_from and (
             message.role == "assistant" if think_tags else Reasoning in map(type, message.parts)
         )
@@ -209,11 +208,3 @@ def _remember(key: Hashable, tally: Tally) -> _Counted:
     counted = (tally.counts, tuple(tally.warnings))
     _cache.put(key, counted)
     return counted
-
-
-def _digest(content: object) -> bytes:
-    try:
-        encoded = _encode(content)
-    except UnicodeEncodeError:  # a lone surrogate
-        encoded = ascii(content).encode()
-    return hashlib.sha256(encoded).digest()[:16]

@@ -2,10 +2,10 @@
 
 from collections import defaultdict
 from statistics import fmean, median, quantiles
-from typing import NamedTuple
 
 from msgspec import Struct
 
+from tokensvc.calibration.scorecard import Score
 from tokensvc.logs.calls import Call, Record
 from tokensvc.service import TokenService
 from tokensvc.storage.routes import RouteKey
@@ -13,12 +13,6 @@ from tokensvc.wire.fields import MOST_TOKENS
 from tokensvc.wire.replies import UsageReceipt
 
 _MEDIA_TAGS = ("image", "document")
-
-
-class Score(NamedTuple):
-    error_before: float
-    error_after: float
-    bound_held: bool
 
 
 class Accuracy(Struct, frozen=True):
@@ -76,8 +70,7 @@ class Evaluation:
         reported = int((stated if is_stated else receipt.prompt_tokens) or 0)
         if is_fit_to_score(call.record, reported, self._least_tokens):
             raw, estimate, bound = (count.raw, count.estimate, count.tokens) if count else self._foreseen(call.route)
-            score = Score(abs(raw - reported) / reported, abs(estimate - reported) / reported, bound >= reported)
-            self._scores[call.route].append(score)
+            self._scores[call.route].append(Score.of(reported, raw, estimate, bound))
 
     def results(self) -> Results:
         routes = []
