@@ -75,6 +75,14 @@ def test_a_lone_surrogate_in_a_name_comes_back_escaped(server):
     assert server.http.post("/count", content=json.dumps(body)).json()["detail"]["tools"][0]["name"] == "\\ud800"
 
 
+def test_a_batchs_model_applies_to_every_item(server):
+    items = [{"model": "gpt-4", "text": "Hello"}, chat(5, model="gpt-4")]
+
+    reply = server.post("/count/batch", model="gpt-4o", items=items)
+
+    assert [result["tokenizer"] for result in reply["results"]] == ["o200k_base"] * 2
+
+
 def test_a_batch_mixes_subjects(server):
     items = ["hello", {"text": ""}, {"message": {"role": 1, "content": [{"type": "text", "value": "hello"}]}}]
 
@@ -122,6 +130,7 @@ def test_json_is_read_whatever_it_is_labelled(server, content_type, encoding):
         ("/count", {"model": "m", "request": {}, "format": "xml"}, "format", "xml"),
         ("/count", {"model": "m", "request": {"messages": 5}}, "request.messages", "list"),
         ("/count/batch", {"model": "m"}, "items", "required"),
+        ("/count/batch", {"items": [{"model": "m", "text": "a"}]}, "model", "beside `items`"),
         ("/count/batch", {"model": "m", "items": ["a", {"text": 5}]}, "items[1].text", "got `int`"),
         ("/feedback/usage", {"model": "m", "text": "a"}, "prompt_tokens or usage", "required"),
         ("/feedback/usage", {"model": "m", "prompt_tokens": 5}, "text, message, request or raw", "required"),

@@ -5,6 +5,7 @@ from typing import Any
 
 from msgspec import UNSET
 
+from tokensvc.calibration.basis import Basis
 from tokensvc.calibration.estimate import estimate_request
 from tokensvc.calibration.fragments import content_of, round_fairly, weigh
 from tokensvc.counting import measure, measure_message, measure_text
@@ -16,7 +17,7 @@ from tokensvc.usecases.route import Route
 from tokensvc.usecases.route_book import RouteBook
 from tokensvc.usecases.subjects import Caller, caller_of, prompt_of, require_one_subject, with_envelope
 from tokensvc.wire.fields import BatchFields, CountFields, SubjectFields
-from tokensvc.wire.replies import Basis, BatchCount, Breakdown, Count
+from tokensvc.wire.replies import BatchCount, Breakdown, Count
 from tokensvc.wire.validation import validated
 
 
@@ -28,6 +29,8 @@ def count(routes: RouteBook, given: Mapping[str, Any], now: int) -> Count:
 
 def count_batch(routes: RouteBook, given: Mapping[str, Any], now: int) -> BatchCount:
     fields = validated(given, BatchFields)
+    if fields.get("model") is None:
+        raise InvalidInputError("model", "is required beside `items`, or as ?model=; an item's own is not read")
     caller, detail = caller_of(fields), bool(fields.get("detail"))
     route = routes.get(caller.key)
     results = []

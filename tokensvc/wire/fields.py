@@ -44,7 +44,7 @@ class CountFields(RouteFields, SubjectFields, total=False):
 
 
 class BatchFields(RouteFields, total=False):
-    """Many subjects on one route."""
+    """Many subjects on one route. `model` is required, and applies to every item, whatever model that names."""
 
     items: Required[
         Annotated[list[str | dict[str, Any]], Meta(max_length=MOST_BATCH_ITEMS, description="Subjects, or texts")]

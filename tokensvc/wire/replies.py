@@ -4,11 +4,10 @@ from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
+from tokensvc.calibration.basis import Basis
 from tokensvc.calibration.limits import LimitSource
 from tokensvc.calibration.scorecard import Drift
 from tokensvc.feedback import ErrorKind
-
-Basis = Literal["exact", "prior", "learned", "anchored", "overflow"]
 
 
 class Breakdown(Struct, frozen=True, gc=False):
