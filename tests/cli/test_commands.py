@@ -43,3 +43,14 @@ def test_mistakes_get_a_message_and_no_traceback(arguments, message):
     assert result.returncode != 0
     assert message in result.stderr
     assert "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize("command", [["report"], ["count", "--model", "gpt-4o"]], ids=["report", "count"])
+def test_reading_a_mistyped_database_says_so_and_creates_nothing(tmp_path, command):
+    mistyped = tmp_path / "dta" / "tokensvc.db"
+
+    result = tokensvc(*command, "--database", mistyped, stdin="hello")
+
+    assert result.returncode == 0
+    assert f"There is no database at {mistyped}" in result.stderr
+    assert not mistyped.parent.exists()

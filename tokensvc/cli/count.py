@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 import msgspec
 
-from tokensvc.cli.options import database_option, name_of
+from tokensvc.cli.options import database_option, name_of, service_to_read
 from tokensvc.cli.output import percent, print_table, printable, warn
 from tokensvc.errors import InvalidInputError
 from tokensvc.logs.files import read_text
@@ -38,9 +38,7 @@ def count(
     database: str | None,
 ) -> None:
     """Count FILES, or standard input. A provider's JSON body is counted as a request, and anything else as text."""
-    from tokensvc.service import TokenService
-
-    with TokenService(database) as service:
+    with service_to_read(database) as service:
         for number, file in enumerate(files or (sys.stdin.buffer,)):
             name = name_of(file)
             text = read_text(file, name)

@@ -1,8 +1,14 @@
 """Options that several commands share."""
 
-from typing import BinaryIO
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
 
 import click
+
+from tokensvc.cli.output import warn
+
+if TYPE_CHECKING:
+    from tokensvc.service import TokenService
 
 database_option = click.option(
     "--database",
@@ -18,3 +24,24 @@ log_gateway_option = click.option("--gateway", "-g", help="Take every line for t
 
 def name_of(file: BinaryIO) -> str:
     return click.format_filename(getattr(file, "name", "<stdin>"))
+
+
+def service_to_read(database: str | None) -> "TokenService":
+    """Reading creates no SQLite file, so that a mistyped path does not pass for a database with nothing in it."""
+    from tokensvc.service import TokenService
+    from tokensvc.storage.engines import database_url, is_in_memory
+
+    url = database_url(database)
+    if url.drivername == "sqlite" and not is_in_memory(url) and _is_absent(Path(str(url.database))):
+        if database:
+            warn(f"There is no database at {url.database}, so nothing has been learned.")
+        return TokenService(":memory:")
+    return TokenService(database)
+
+
+def _is_absent(path: Path) -> bool:
+    try:
+        path.stat()
+    except OSError as error:  # opening it will name any other trouble
+        return isinstance(error, FileNotFoundError)
+    return False

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 import click
 import msgspec
 
-from tokensvc.cli.options import database_option
+from tokensvc.cli.options import database_option, service_to_read
 from tokensvc.cli.output import percent, print_table, printable
 
 if TYPE_CHECKING:
@@ -33,11 +33,9 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 @database_option
 def report(gateway: str | None, as_json: bool, as_csv: bool, database: str | None) -> None:
     """Show what each route has learned. What needs attention comes first."""
-    from tokensvc.service import TokenService
-
     if as_json and as_csv:
         raise click.UsageError("give only one of --json and --csv")
-    with TokenService(database) as service:
+    with service_to_read(database) as service:
         reply = service.list_calibrations(gateway)
     routes = reply.calibrations
     if as_json:
