@@ -29,7 +29,9 @@ export class Transport {
     this.#url = new URL(url);
     this.#protocol = this.#url.protocol === "https:" ? https : http;
     this.#agent = new this.#protocol.Agent({ keepAlive: true, maxSockets: MOST_CONNECTIONS });
-    this.#headers = { "content-type": "application/json", ...(token ? { authorization: `Bearer ${token}` } : {}) };
+    // A header's value is bytes, and the service compares them with the token's UTF-8.
+    const authorization = token ? { authorization: Buffer.from(`Bearer ${token}`).toString("latin1") } : {};
+    this.#headers = { "content-type": "application/json", ...authorization };
   }
 
   get isClosed(): boolean {
@@ -83,7 +85,8 @@ export class Transport {
         response.on("error", (error) => fail(error.message));
         response.on("end", () => resolve({ status: response.statusCode ?? 0, text: Buffer.concat(chunks).toString() }));
       });
-      request.end(body);
+      // Node would join a string to the headers and encode their bytes a second time.
+      request.end(body && Buffer.from(body));
     });
   }
 }

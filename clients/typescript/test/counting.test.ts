@@ -187,10 +187,12 @@ for (const answer of ["<html>", "{}", '{"results":[{"tokens":null}]}', '{"result
 }
 
 test("the access token is sent", async (t) => {
-  const locked = await Service.start("--token", "secret");
+  const token = "sécret€";
+  const locked = await Service.start("--token", token);
   t.after(locked.stop);
-  const [allowed, refused] = [clientOf(t, { url: locked.url, token: "secret" }), clientOf(t, { url: locked.url })];
+  const [allowed, refused] = [clientOf(t, { url: locked.url, token }), clientOf(t, { url: locked.url })];
   assert.equal(await allowed.tokens.provideTokenCount(MODEL, words(10)), 10);
+  assert(await allowed.tokens.fragmentBudget(MODEL));
   assert((await refused.tokens.provideTokenCount(MODEL, words(10))) > 10);
   assert.match(String(refused.errors), /401.*a token is required/);
 });
