@@ -35,7 +35,7 @@ def either(request, server, gateway):
 
 @pytest.mark.parametrize("client", [TokenClient, AsyncTokenClient])
 def test_the_clients_have_the_services_signatures(client):
-    only_local = {"is_loaded", "is_database_available", "prune", "report_usages"}
+    only_local = {"is_loaded", "is_database_available", "iter_calibrations", "prune", "report_usages"}
     for name in {name for name in vars(TokenService) if not name.startswith("_")} - only_local:
         assert inspect.signature(getattr(client, name)) == inspect.signature(getattr(TokenService, name)), name
 
