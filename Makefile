@@ -20,8 +20,9 @@ lint: install $(NODE_MODULES)
 	.venv/bin/mypy
 	npm --prefix $(CLIENT) run lint
 
+# This also removes what is not asked for, so extras are named each time: EXTRAS="qwen postgres".
 install: $(UV)
-	$(UV) sync --quiet --locked --python $(PYTHON)
+	$(UV) sync --quiet --locked --python $(PYTHON) $(addprefix --extra ,$(EXTRAS))
 
 $(NODE_MODULES): $(CLIENT)/package-lock.json
 	cd $(CLIENT) && npm ci --include=dev --ignore-scripts --no-audit --no-fund
