@@ -1,3 +1,4 @@
+import json
 import re
 import shutil
 import subprocess
@@ -6,16 +7,30 @@ from pathlib import Path
 from tests.programs import require
 from tests.servers import Server
 
-README = (Path(__file__).parent.parent / "README.md").read_text("utf-8")
+ROOT = Path(__file__).parent.parent
+
+
+def outputs_of(steps, server):
+    require(shutil.which("curl"), "curl")
+    commands = [command.replace("localhost:8787", server.url) for command, _ in steps]
+    return [subprocess.check_output(command, shell=True, text=True) for command in commands]
 
 
 def test_the_tour_shows_real_output(database):
-    require(shutil.which("curl"), "curl")
-    steps = re.findall(r"^\$ (curl .*)\n(.*)$", README, re.MULTILINE)
+    steps = re.findall(r"^\$ (curl .*)\n(.*)$", (ROOT / "README.md").read_text("utf-8"), re.MULTILINE)
 
     with Server(database) as server:
-        commands = [command.replace("localhost:8787", server.url) for command, _ in steps]
-        outputs = [subprocess.check_output(command, shell=True, text=True) for command in commands]
+        outputs = outputs_of(steps, server)
 
     assert len(steps) == 4
     assert outputs == [shown for _, shown in steps]
+
+
+def test_the_checks_page_shows_real_output(database):
+    steps = re.findall(r"(?s)```sh\n(curl .*?)```\s*```json\n(.*?)```", (ROOT / "docs/checks.md").read_text("utf-8"))
+
+    with Server(database) as server:
+        outputs = outputs_of(steps, server)
+
+    assert len(steps) == 5
+    assert list(map(json.loads, outputs)) == [json.loads(shown) for _, shown in steps]
