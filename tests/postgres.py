@@ -36,11 +36,14 @@ class Postgres:
         self._run("stop", "-m", "fast")
 
     @contextmanager
-    def frozen(self):
-        """Connections stay open, and nothing answers."""
+    def frozen(self, only_sessions=False):
+        """Connections stay open, and nothing answers. With `only_sessions`, new connections work."""
         server = psutil.Process(int(Path(self._folder, "data", "postmaster.pid").read_text().split()[0]))
         server.suspend()
         processes = server.children()
+        if only_sessions:
+            processes = [each for each in processes if "127.0.0.1" in " ".join(each.cmdline())]
+            server.resume()
         try:
             for process in processes:
                 with suppress(psutil.NoSuchProcess):

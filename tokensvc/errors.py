@@ -22,4 +22,4 @@ class NotFoundError(TokensvcError, LookupError):
 
 
 class StorageError(TokensvcError):
-    """The database cannot be used now. Nothing was written, so the call can be repeated."""
+    """The database cannot be used now. Repeat the call: an `id` makes a report count once, should it have landed."""

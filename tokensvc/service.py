@@ -132,8 +132,7 @@ class TokenService:
 
     def prune(self) -> None:
         """Delete what has expired. This also runs by itself, every ten minutes."""
-        with self._database.write() as connection:
-            delete_receipts_before(connection, self._now() - _RECEIPTS_LAST)
+        delete_receipts_before(self._database, self._now() - _RECEIPTS_LAST)
         delete_idle_conversations(self._database, self._now())
 
     def close(self) -> None:

@@ -10,6 +10,7 @@ from contextlib import closing
 from random import Random
 
 import httpx
+import psycopg
 import pytest
 
 from tests.prompts import chat
@@ -92,6 +93,18 @@ def test_a_budget_is_not_queued_behind_writes_that_wait(database):
             assert not any(write.done() for write in writes)
 
 
+def test_writes_that_queue_for_a_locked_database_are_refused_together(database):
+    with Server(database) as server, ThreadPoolExecutor(96) as pool:
+        report(server)
+        with closing(sqlite3.connect(database, isolation_level=None)) as other_program:
+            other_program.execute("BEGIN EXCLUSIVE")
+            writes = [pool.submit(report, server) for _ in range(96)]
+            eventually(lambda: sum(write.done() for write in writes) > 32, 30)
+
+        # Had each waited for its own timeout, most would still be in line, and would now succeed.
+        assert sum(write.result().status_code == 503 for write in writes) > 64
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
 def test_a_disk_that_takes_no_more(database):
     with Server(database) as server:
@@ -131,6 +144,29 @@ def test_a_database_that_hangs(postgres):
             eventually(lambda: server.http.get("/healthz").json() == {"status": "degraded"})
             assert_counts_but_cannot_write(server)
         assert_recovers(server)
+
+
+def test_a_write_in_flight_gives_up_on_a_database_that_hangs_and_sigterm_ends_the_service(postgres):
+    database = postgres.new_database()
+    with Server(database) as server, ThreadPoolExecutor(1) as pool, psycopg.connect(database) as blocker:
+        report(server)
+        blocker.execute("SELECT * FROM routes FOR UPDATE")
+        in_flight = pool.submit(report, server)
+        eventually(lambda: blocker.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone())
+        with postgres.frozen():
+            server.process.terminate()
+
+            assert in_flight.result(30).json()["detail"] == "the database is unavailable: it does not answer"
+            assert server.process.wait(30) == 0
+
+
+def test_connections_that_hang_are_replaced(postgres):
+    database = postgres.new_database()
+    with Server(database) as server:
+        report(server)
+        with postgres.frozen(only_sessions=True):
+            eventually(lambda: server.http.get("/healthz").json() == {"status": "degraded"})
+            assert_recovers(server)
 
 
 @pytest.mark.parametrize("workers", ["1", "2"])

@@ -3,11 +3,14 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from time import monotonic
 from typing import Any, TypeVar
 
 from litestar import Request
 
 from tokensvc.api.bodies import parse_body, receive_body
+from tokensvc.errors import StorageError
 from tokensvc.right_of_way import right_of_way
 from tokensvc.service import TokenService
 
@@ -21,6 +24,27 @@ _PDF_IN_BASE64 = b"JVBER"  # a small PDF can inflate to seconds of work
 # Apart, so that calls that wait for a locked database cannot starve counts.
 _COUNTING = ThreadPoolExecutor(8, "tokensvc-count")
 _STORAGE = ThreadPoolExecutor(16, "tokensvc-storage")
+_QUEUED_SECONDS = 0.5  # a shorter wait for a thread is no sign of a queue
+
+
+class _StorageQueue:
+    """Calls that queued behind one that the database failed share its fate, and do not each wait out a timeout."""
+
+    def __init__(self) -> None:
+        self._last_failure = (0.0, "")
+
+    def run(self, work: Callable[[], Reply], queued_at: float) -> Reply:
+        failed_at, cause = self._last_failure
+        if failed_at > queued_at + _QUEUED_SECONDS:
+            raise StorageError(cause)
+        try:
+            return work()
+        except StorageError as error:
+            self._last_failure = monotonic(), str(error)
+            raise
+
+
+_storage_queue = _StorageQueue()
 
 
 def service_of(request: HttpRequest) -> TokenService:
@@ -54,7 +78,7 @@ async def read_fields(request: HttpRequest) -> dict[str, Any]:
 
 
 async def in_storage_thread(work: Callable[[], Reply]) -> Reply:
-    return await _in_thread(_STORAGE, work)
+    return await _in_thread(_STORAGE, partial(_storage_queue.run, work, monotonic()))
 
 
 async def _in_thread(pool: ThreadPoolExecutor, work: Callable[[], Reply]) -> Reply:

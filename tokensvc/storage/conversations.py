@@ -19,7 +19,6 @@ IDLE_MILLISECONDS = 30 * 24 * 3_600_000
 _TOUCH_MILLISECONDS = 60_000
 # An attempt fails only because another call has succeeded.
 _ATTEMPTS = 200
-_DELETED_AT_ONCE = 2_000
 _FIND = select(conversations).filter_by(id_digest=bindparam("id_digest"), part=bindparam("part"))
 
 
@@ -61,14 +60,7 @@ def delete_conversation(database: Database, conversation: str) -> None:
 
 
 def delete_idle_conversations(database: Database, now: int) -> None:
-    """In short transactions, so that other writers get their turn."""
-    is_idle = conversations.c.used_at <= now - IDLE_MILLISECONDS
-    some = select(conversations.c.id_digest).where(is_idle).limit(_DELETED_AT_ONCE)
-    statement = delete(conversations).where(is_idle, conversations.c.id_digest.in_(some))
-    deleted = _DELETED_AT_ONCE
-    while deleted >= _DELETED_AT_ONCE:
-        with database.write() as connection:
-            deleted = connection.execute(statement).rowcount
+    database.delete_in_batches(conversations, conversations.c.used_at <= now - IDLE_MILLISECONDS)
 
 
 def _digest(conversation: str) -> str:

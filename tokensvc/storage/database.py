@@ -6,7 +6,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sqlalchemy import Connection, Table
+from sqlalchemy import ColumnElement, Connection, Table, delete, select, tuple_
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 from sqlalchemy.sql.dml import Insert
@@ -17,6 +17,7 @@ from tokensvc.storage.engines import WAIT_SECONDS, database_url, is_in_memory, o
 
 _START_SECONDS = 20
 _STALL_SECONDS = 2
+_DELETED_AT_ONCE = 2_000
 
 
 class Database:
@@ -29,7 +30,7 @@ class Database:
         self._asked_at: float | None = None
         name = url.database if self._is_sqlite else url.set(query={}).render_as_string(hide_password=True)
         try:
-            self._engine = open_engine(url)
+            self._engine = open_engine(url, lambda: self.is_stalled)
         except OSError as error:
             raise StorageError(f"cannot open the database {name}: {error.strerror}") from None
         try:
@@ -49,7 +50,7 @@ class Database:
     @contextmanager
     def watched_read(self) -> Iterator[Connection]:
         """For the one quick query that is asked again and again. A database that hangs raises no error and would trap
-        every thread, so while this query is overdue, other transactions fail at once."""
+        every thread, so while this query is overdue, new transactions fail at once and waiting ones give up."""
         self._asked_at = time.monotonic()
         try:
             with self.read() as connection:
@@ -77,6 +78,15 @@ class Database:
         from sqlalchemy.dialects import postgresql
 
         return postgresql.insert(table).on_conflict_do_nothing()
+
+    def delete_in_batches(self, table: Table, condition: ColumnElement[bool]) -> None:
+        """In short transactions, so that other writers get their turn."""
+        some = select(*table.primary_key).where(condition).limit(_DELETED_AT_ONCE)
+        statement = delete(table).where(condition, tuple_(*table.primary_key).in_(some))
+        deleted = _DELETED_AT_ONCE
+        while deleted >= _DELETED_AT_ONCE:
+            with self.write() as connection:
+                deleted = connection.execute(statement).rowcount
 
     def close(self) -> None:
         self._engine.dispose()

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -36,8 +37,8 @@ def is_in_memory(url: URL) -> bool:
     return url.drivername == "sqlite" and url.database == _IN_MEMORY
 
 
-def open_engine(url: URL) -> Engine:
-    return _sqlite(url) if url.drivername == "sqlite" else _postgres(url)
+def open_engine(url: URL, is_stalled: Callable[[], bool]) -> Engine:
+    return _sqlite(url) if url.drivername == "sqlite" else _postgres(url, is_stalled)
 
 
 def _sqlite(url: URL) -> Engine:
@@ -59,16 +60,30 @@ def _sqlite(url: URL) -> Engine:
     return engine
 
 
-def _postgres(url: URL) -> Engine:
+def _postgres(url: URL, is_stalled: Callable[[], bool]) -> Engine:
+    try:
+        from tokensvc.storage.postgres import ImpatientConnection
+    except ImportError:
+        raise InvalidInputError("database", "PostgreSQL needs tokensvc installed with its `postgres` extra") from None
+
     milliseconds = WAIT_SECONDS * 1000
     defaults = {
         "connect_timeout": str(WAIT_SECONDS),
+        # Together these end a wait for a host that has vanished, which TCP alone would notice after two hours.
         "tcp_user_timeout": str(3 * milliseconds),
+        "keepalives_idle": str(WAIT_SECONDS),
+        "keepalives_interval": str(WAIT_SECONDS),
         # The second frees the locks of a replica that froze in the middle of a write.
         "options": f"-c lock_timeout={milliseconds} -c idle_in_transaction_session_timeout={10 * milliseconds}",
     }
     url = url.set(query={**defaults, **url.query})
-    try:
-        return create_engine(url, pool_pre_ping=True, pool_timeout=WAIT_SECONDS, hide_parameters=True)
-    except ImportError:
-        raise InvalidInputError("database", "PostgreSQL needs tokensvc installed with its `postgres` extra") from None
+    engine = create_engine(url, pool_pre_ping=True, pool_timeout=WAIT_SECONDS, hide_parameters=True)
+
+    @event.listens_for(engine, "do_connect")
+    def connect(_dialect: object, _record: object, arguments: list[Any], options: dict[str, Any]) -> object:
+        connection = ImpatientConnection.connect(*arguments, **options)
+        # A slow query on a database that answers others, such as a migration, may take as long as it needs.
+        connection.gives_up_after = lambda seconds: seconds > WAIT_SECONDS and is_stalled()
+        return connection
+
+    return engine

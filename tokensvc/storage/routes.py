@@ -119,8 +119,8 @@ def delete_receipts_of(connection: Connection, route_id: int) -> None:
     connection.execute(delete(receipts).where(receipts.c.route_id == route_id))
 
 
-def delete_receipts_before(connection: Connection, at: int) -> None:
-    connection.execute(delete(receipts).where(receipts.c.at < at))
+def delete_receipts_before(database: Database, at: int) -> None:
+    database.delete_in_batches(receipts, receipts.c.at < at)
 
 
 def current_tick(connection: Connection) -> int:
