@@ -27,6 +27,8 @@ _OVERFLOWS = [
     "Prompt too long; exceeded max context length by {0} tokens",
     "输入长度 {0} 超过最大上下文长度 {1}",
     "Your input exceeds the context window of this model.",
+    "max_tokens: {2} > {1}, which is the maximum allowed number of output tokens",
+    "Request too large: {0} bytes",
     "Rate limit reached: Limit {1}, Requested {0}",
 ]
 
@@ -55,8 +57,8 @@ class OddCalls:
         name = case.operation.definition.raw["operationId"]
         model = self._pick(_BUSY_MODELS if self._chance(0.7) else _MODELS)
         conversation = self._pick(odd_prompts.FORMATS)
-        if case.method == "DELETE" and self._chance(0.9):
-            model, conversation = self._pick(_MODELS), "other"
+        if case.method == "DELETE" and self._chance(0.997):
+            model, conversation = self._pick(_MODELS), self._pick([conversation, *["other"] * 20])
         path = {"model": quote(model, safe=""), "id": conversation}
         parts = {"path_parameters": {each.name: path[each.name] for each in case.operation.path_parameters}}
         if case.method in ("POST", "PUT"):
@@ -154,6 +156,7 @@ class OddCalls:
                 {"tokensIn": size, "tokensOut": output, "cacheReads": read, "cacheWrites": read},
                 {"usage": {"inputTokens": size}, "providerMetadata": {"anthropic": anthropic}, "steps": [anthropic]},
                 {"inputTokens": {"total": size, "cacheRead": read}, "outputTokens": {"total": output}},
+                {"inputTokens": size, "cachedInputTokens": read, "requests": self._size(1)},
                 {"prompt_eval_count": size, "eval_count": output},
             ]
         )

@@ -7,6 +7,7 @@ from functools import cache
 
 from PIL import Image
 from pypdf import PdfWriter
+from pypdf.generic import ContentStream
 
 from tests.operations.odd_json import TEXTS, damaged
 
@@ -33,7 +34,9 @@ def _files():
         return content.getvalue()
 
     image, pdf = Image.new("RGB", (900, 3)), PdfWriter()
-    pdf.add_blank_page(100, 100)
+    drawing = ContentStream(None, pdf)
+    drawing.set_data(b"BT (Hello) Tj ET")
+    pdf.add_blank_page(100, 100).replace_contents(drawing)
     return [
         *((f"image/{kind}", written(image.save, kind)) for kind in ("png", "jpeg", "gif", "webp", "tiff", "bmp")),
         ("image/svg+xml", b'<?xml version="1.0"?><svg width="1e9" height="20cm"></svg>'),
@@ -101,6 +104,10 @@ def _anthropic(turn):
     source = {"type": "base64", "media_type": turn.mime, "data": turn.data}
     call = {"type": "tool_use", "id": turn.id, "name": "read_file", "input": turn.arguments}
     output = [{"type": "text", "text": turn.file}, {"type": "image", "source": source}]
+    output += [
+        {"type": "search_result", "source": "notes", "title": "A", "content": [{"type": "text", "text": "Found"}]},
+        {"type": "document", "source": {"type": "content", "content": turn.text}},
+    ]
     return [
         {"role": "user", "content": [*turn.cline_read, {"type": "document", "source": source, "title": "A"}]},
         {"role": "assistant", "content": [{"type": "thinking", "thinking": turn.text, "signature": "c2ln"}, call]},
@@ -165,7 +172,11 @@ def settings(random, format):
             "max_tokens": output,
         },
         "openai-responses": {
-            "tools": [{"type": "function", **tool, "parameters": schema}, {"type": "web_search"}],
+            "tools": [
+                {"type": "function", **tool, "parameters": schema},
+                {"type": "web_search"},
+                {"type": "namespace", "tools": [tool]},
+            ],
             "instructions": "Be brief.",
             "text": {"format": {"name": "reply", "schema": schema}},
             "reasoning": {"effort": "high"},

@@ -22,7 +22,7 @@ SEED = int(os.environ.get("FUZZ_SEED", "1"))
 # For each operation in each round. Deep cases are far cheaper to make than generated ones.
 GENERATED = {GenerationMode.POSITIVE: 12, GenerationMode.NEGATIVE: 6}
 DEEP, DEEP_WITH_STATE = 40, 150
-FEWEST_SUCCESSES = 10
+FEWEST_SUCCESSES = 5  # in a round; the rarest, forgetting a route that exists, has about 12
 
 
 def generate(operation, mode, random):
