@@ -4,7 +4,7 @@ import io
 import json
 import socket
 import sys
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
 from random import Random
 
@@ -15,6 +15,7 @@ from pypdf import PdfWriter
 
 from tests.servers import Server, eventually
 from tokensvc.catalog import Catalog
+from tokensvc.storage.database import Database
 
 MIB = 2**20
 
@@ -101,6 +102,29 @@ def test_routes_in_memory_are_bounded_and_come_back_from_the_database(service):
 
     assert not service.is_loaded("gpt-4o")
     assert service.count(model="gpt-4o", request={"input": "hi"}).estimate == pytest.approx(500, abs=2)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_many_stored_routes_are_listed_and_scraped_under_a_cap_on_memory(any_database):
+    copy_the_route = """
+        WITH RECURSIVE numbers(n) AS (VALUES (1) UNION ALL SELECT n + 1 FROM numbers WHERE n < 59999)
+        INSERT INTO routes (gateway, model, sequence, tick, summary)
+        SELECT gateway, 'copy-' || n, 0, 0, replace(summary, 'original', 'copy-' || n) FROM routes, numbers"""
+    with Server(any_database) as server:
+        server.post("/feedback/usage", model="original", text="hi", prompt_tokens=9)
+        with closing(Database(any_database)) as database, database.write() as connection:
+            connection.exec_driver_sql(copy_the_route)
+        server.post("/feedback/error", model="refused", gateway="other", error="maximum context length is 9000 tokens")
+        at_start = peak_memory(server)
+
+        metrics = server.http.get("/metrics").text
+        models = [route["model"] for route in server.http.get("/calibrations").json()["calibrations"]]
+
+        assert "tokensvc_routes 60001.0" in metrics
+        assert "tokensvc_samples 60000.0" in metrics
+        assert models == ["refused", *sorted(f"copy-{n}" for n in range(1, 60_000)), "original"]
+        assert len(server.http.get("/calibrations?gateway=other").json()["calibrations"]) == 1
+        assert peak_memory(server) - at_start < 32 * MIB
 
 
 def test_resolving_a_new_name_keeps_nothing():

@@ -6,6 +6,8 @@ import psycopg
 
 from tests.prompts import chat, words
 from tests.servers import Server, eventually
+from tokensvc import TokenService
+from tokensvc.storage.routes import PAGE_ROWS
 
 MODEL = "gpt-4o"
 PROBES = [{"request": chat(3000)}, {"request": chat(500, 7, seed=3)}, {"text": words(1000)}]
@@ -62,6 +64,18 @@ def test_a_report_that_commits_after_a_later_one_is_not_missed(postgres):
 
         assert held_up.result()["accepted"]
         eventually(lambda: before != counts(other, "slow") == counts(one, "slow"), PROMISED_SECONDS)
+
+
+def test_a_replica_follows_more_changes_than_it_reads_at_once(database):
+    models = [f"model-{number}" for number in range(PAGE_ROWS + 1)]
+    watched = (models[0], max(models))  # routes are published in the order of their names
+    with Server(database) as replica, TokenService(database) as writer:
+        before = [counts(replica, model) for model in watched]
+
+        writer.report_usages({"model": model, "raw": 500, "prompt_tokens": 900} for model in models)
+
+        for model, old in zip(watched, before, strict=True):
+            eventually(lambda model=model, old=old: counts(replica, model) != old, PROMISED_SECONDS)
 
 
 def test_workers_agree_and_share_their_metrics(database):
