@@ -95,6 +95,8 @@ def _fields(request: HttpRequest, body: bytes) -> dict[str, Any]:
 
 def _is_loaded(service: TokenService, fields: dict[str, Any]) -> bool:
     model, gateway = fields.get("model"), fields.get("gateway")
+    if model is None and isinstance(request := fields.get("request"), dict):
+        model = request.get("model")
     if isinstance(model, dict):
         model = model.get("id")
     return (
