@@ -6,7 +6,8 @@ from urllib.parse import urlsplit
 
 from litestar.exceptions import NotAuthorizedException, PermissionDeniedException
 
-from tokensvc.api.settings import Settings, is_loopback
+from tokensvc.api.settings import Settings
+from tokensvc.loopback import is_loopback
 
 Access = Literal["public", "read", "write"]
 

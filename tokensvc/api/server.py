@@ -12,8 +12,9 @@ import uvicorn
 from uvicorn.config import LOGGING_CONFIG
 
 from tokensvc.api.protocol import JoinedWritesProtocol
-from tokensvc.api.settings import Settings, is_loopback
+from tokensvc.api.settings import Settings
 from tokensvc.errors import InvalidInputError
+from tokensvc.loopback import is_loopback
 
 if TYPE_CHECKING:
     from litestar import Litestar

@@ -18,7 +18,6 @@ class Limits(Struct, frozen=True, forbid_unknown_fields=True):
     window: int | None = None
     input: int | None = None
     shared: bool = True
-    source: str | None = "catalog"
     match: str = ""
 
 
@@ -30,8 +29,8 @@ def find_limits(name: str, gateway: str) -> Limits:
     while name not in windows and (variant := _VARIANT.search(name)):
         name = name[: variant.start()]
     if by_provider := windows.get(name):
-        return Limits(by_provider.get(gateway) or median_low(by_provider.values()), source="genai-prices")
-    return Limits(source=None)
+        return Limits(by_provider.get(gateway) or median_low(by_provider.values()))
+    return Limits()
 
 
 @cache

@@ -38,7 +38,6 @@ class Profile(Struct, frozen=True):
     context_window: int | None
     max_input_tokens: int | None  # only a cap on input that is separate from the window
     shares_window: bool  # reserved output counts against the window
-    limits_source: str | None
     rules: Family
     vocabulary: Vocabulary
     stand_in: StandIn | None
@@ -80,7 +79,6 @@ class Catalog:
             context_window=limits.window,
             max_input_tokens=limits.input,
             shares_window=limits.shared,
-            limits_source=limits.source,
             rules=family,
             vocabulary=vocabulary,
             stand_in=stand_in,

@@ -6,7 +6,6 @@ import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from ipaddress import ip_address
 from typing import Any, TypeVar
 from urllib.parse import quote
 
@@ -14,6 +13,7 @@ import httpx2
 import msgspec
 
 from tokensvc.errors import InvalidInputError, NotFoundError, StorageError, TokensvcError
+from tokensvc.loopback import is_loopback
 from tokensvc.wire.validation import valid_name
 
 Reply = TypeVar("Reply")
@@ -59,7 +59,7 @@ class Endpoint:
             "headers": {b"content-type": b"application/json", **authorization},
             "timeout": self.timeout,
             # A proxy from the environment cannot reach this machine's loopback, and should not see its prompts.
-            "trust_env": not _is_loopback(self.url.host),
+            "trust_env": not is_loopback(self.url.host),
         }
 
     def body(self, fields: Mapping[str, Any]) -> bytes:
@@ -137,10 +137,3 @@ def _as_json(value: object) -> object:
 def _segment(name: str, field: str) -> str:
     # A bare "." or ".." would be tidied out of the URL.
     return quote(valid_name(name, field), safe="").replace(".", "%2E")
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
