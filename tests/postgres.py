@@ -15,6 +15,10 @@ from benchmarks.ports import free_port
 from tests.programs import require
 
 
+def waiting_for_locks(connection):
+    return connection.execute("SELECT count(*) FROM pg_locks WHERE NOT granted").fetchone()[0]
+
+
 class Postgres:
     def __init__(self):
         on_path = shutil.which("pg_ctl")

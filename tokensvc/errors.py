@@ -23,3 +23,7 @@ class NotFoundError(TokensvcError, LookupError):
 
 class StorageError(TokensvcError):
     """The database cannot be used now. Repeat the call: an `id` makes a report count once, should it have landed."""
+
+
+class ContentionError(StorageError):
+    """Others kept one route or conversation busy. The rest of the database may be well."""

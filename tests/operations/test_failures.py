@@ -1,20 +1,24 @@
 import itertools
 import json
+import os
 import resource
+import signal
 import socket
 import sqlite3
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing
 from random import Random
 
 import httpx
 import psycopg
 import pytest
 
+from tests.postgres import waiting_for_locks
 from tests.prompts import chat
 from tests.servers import Server, eventually
+from tokensvc import TokenService
 
 MODEL = "gpt-4o"
 
@@ -68,7 +72,7 @@ def assert_counts_but_cannot_write(server):
 
 
 def assert_recovers(server):
-    eventually(lambda: report(server).status_code == 200)
+    eventually(lambda: report(server).status_code == 200, 30)
     assert samples(server) == 2
 
 
@@ -81,15 +85,18 @@ def test_a_locked_database(database):
         assert_recovers(server)
 
 
-def test_a_budget_is_not_queued_behind_writes_that_wait(database):
+def test_reads_are_not_queued_behind_writes_that_wait(database):
     with Server(database) as server, ThreadPoolExecutor(32) as pool:
         report(server)
+        server.http.get("/models/loads-the-catalog")
         with closing(sqlite3.connect(database, isolation_level=None)) as other_program:
             other_program.execute("BEGIN EXCLUSIVE")
             writes = [pool.submit(report, server) for _ in range(32)]
             time.sleep(0.5)
 
             assert server.http.get(f"/models/{MODEL}").json()["fragment_budget"] > 0
+            for path in ("/models/not-in-memory", "/calibrations", "/metrics"):
+                assert server.http.get(path).status_code == 200
             assert not any(write.done() for write in writes)
 
 
@@ -103,6 +110,36 @@ def test_writes_that_queue_for_a_locked_database_are_refused_together(database):
 
         # Had each waited for its own timeout, most would still be in line, and would now succeed.
         assert sum(write.result().status_code == 503 for write in writes) > 64
+
+
+def test_one_locked_route_does_not_fail_the_others(postgres):
+    database = postgres.new_database()
+    with Server(database) as server, ThreadPoolExecutor(20) as pool, psycopg.connect(database) as blocker:
+        report(server)
+        blocker.execute("SELECT * FROM routes FOR UPDATE")
+        writes = [pool.submit(report, server) for _ in range(20)]
+        eventually(lambda: waiting_for_locks(blocker) >= 16)
+
+        assert server.post("/feedback/usage", model="o3", text="hi", prompt_tokens=9)["accepted"]
+        assert {write.result().status_code for write in writes} == {503}
+        assert "unavailable" not in server.log
+
+
+def test_work_that_callers_leave_behind_is_capped_and_counting_goes_on(postgres):
+    database = postgres.new_database()
+    body = json.dumps({"model": MODEL, "text": "hi", "prompt_tokens": 9}).encode().ljust(2**20)
+    request = b"POST /feedback/usage HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(body) + body
+    with Server(database) as server:
+        report(server)
+        with psycopg.connect(database) as blocker, ExitStack() as callers:
+            blocker.execute("SELECT * FROM routes FOR UPDATE")
+            for _ in range(400):
+                last = callers.enter_context(socket.create_connection(("127.0.0.1", server.port), 30))
+                last.sendall(request)
+
+            assert b"too many requests are waiting" in last.recv(1000)
+            assert server.post("/count", model=MODEL, request=chat(5000))["estimate"] > 5000
+        eventually(lambda: report(server).status_code == 200, 60)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
@@ -152,7 +189,7 @@ def test_a_write_in_flight_gives_up_on_a_database_that_hangs_and_sigterm_ends_th
         report(server)
         blocker.execute("SELECT * FROM routes FOR UPDATE")
         in_flight = pool.submit(report, server)
-        eventually(lambda: blocker.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone())
+        eventually(lambda: waiting_for_locks(blocker))
         with postgres.frozen():
             server.process.terminate()
 
@@ -167,6 +204,25 @@ def test_connections_that_hang_are_replaced(postgres):
         with postgres.frozen(only_sessions=True):
             eventually(lambda: server.http.get("/healthz").json() == {"status": "degraded"})
             assert_recovers(server)
+
+
+def test_a_replica_whose_connection_hangs_while_it_catches_up_still_follows(postgres):
+    database = postgres.new_database()
+    with Server(database) as server, psycopg.connect(database) as blocker:
+        report(server)
+        with TokenService(database) as other:
+            server.process.send_signal(signal.SIGSTOP)
+            other.override_model(MODEL, max_input_tokens=999)
+            blocker.execute("LOCK observations")
+            server.process.send_signal(signal.SIGCONT)
+        [(pid,)] = eventually(lambda: blocker.execute("SELECT pid FROM pg_locks WHERE NOT granted").fetchall())
+        os.kill(pid, signal.SIGSTOP)
+        try:
+            blocker.rollback()
+
+            eventually(lambda: server.post("/count", model=MODEL, text="")["max_input_tokens"] == 999, 30)
+        finally:
+            os.kill(pid, signal.SIGCONT)
 
 
 @pytest.mark.parametrize("workers", ["1", "2"])

@@ -2,6 +2,7 @@ import base64
 import gc
 import io
 import json
+import os
 import socket
 import sys
 from contextlib import ExitStack, closing
@@ -105,12 +106,13 @@ def test_routes_in_memory_are_bounded_and_come_back_from_the_database(service):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-def test_many_stored_routes_are_listed_and_scraped_under_a_cap_on_memory(any_database):
+def test_many_stored_routes_are_listed_and_scraped_under_a_cap_on_memory(any_database, tmp_path):
     copy_the_route = """
         WITH RECURSIVE numbers(n) AS (VALUES (1) UNION ALL SELECT n + 1 FROM numbers WHERE n < 59999)
         INSERT INTO routes (gateway, model, sequence, tick, summary)
         SELECT gateway, 'copy-' || n, 0, 0, replace(summary, 'original', 'copy-' || n) FROM routes, numbers"""
-    with Server(any_database) as server:
+    (tmp_path / "scratch").mkdir()
+    with Server(any_database, env={"TMPDIR": str(tmp_path / "scratch")}) as server:
         server.post("/feedback/usage", model="original", text="hi", prompt_tokens=9)
         with closing(Database(any_database)) as database, database.write() as connection:
             connection.exec_driver_sql(copy_the_route)
@@ -125,6 +127,15 @@ def test_many_stored_routes_are_listed_and_scraped_under_a_cap_on_memory(any_dat
         assert models == ["refused", *sorted(f"copy-{n}" for n in range(1, 60_000)), "original"]
         assert len(server.http.get("/calibrations?gateway=other").json()["calibrations"]) == 1
         assert peak_memory(server) - at_start < 32 * MIB
+
+        def temporary_files():
+            files = Path(f"/proc/{server.process.pid}/fd").iterdir()
+            return sum(os.path.realpath(file).startswith(f"{tmp_path}/scratch/") for file in files)
+
+        with server.http.stream("GET", "/calibrations") as abandoned:
+            assert int(abandoned.headers["content-length"]) > 10 * MIB
+            assert temporary_files() == 1
+        eventually(lambda: not temporary_files())
 
 
 def test_resolving_a_new_name_keeps_nothing():

@@ -4,6 +4,7 @@ from contextlib import ExitStack
 import httpx
 import psycopg
 
+from tests.postgres import waiting_for_locks
 from tests.prompts import chat, words
 from tests.servers import Server, eventually
 from tokensvc import TokenService
@@ -57,7 +58,7 @@ def test_a_report_that_commits_after_a_later_one_is_not_missed(postgres):
         with psycopg.connect(database) as blocker:
             blocker.execute("SELECT * FROM routes WHERE model = 'slow' FOR UPDATE")
             held_up = pool.submit(report, one, 3, "slow")
-            eventually(lambda: blocker.execute("SELECT 1 FROM pg_locks WHERE NOT granted").fetchone())
+            eventually(lambda: waiting_for_locks(blocker))
             counts(other, "quick")
             report(one, 1, "quick")
             eventually(lambda: counts(other, "quick") == counts(one, "quick"), PROMISED_SECONDS)

@@ -87,6 +87,21 @@ def test_new_priors_refit_a_route_from_its_observations(any_database, clock, tmp
     assert after.revision > before.revision
 
 
+def test_a_backlog_of_expired_ids_is_pruned_and_living_ones_stay(any_database, clock):
+    with TokenService(any_database, clock=clock) as service:
+        service.report_usage(model=MODEL, text="new", prompt_tokens=10, id="new")
+        with connect(any_database) as connection:
+            backlog = [{"id": str(number), "at": number // 3} for number in range(5000)]
+            connection.execute(text("INSERT INTO receipts VALUES (1, :id, :at, '{}')"), backlog)
+            connection.commit()
+
+        service.prune()
+
+        with connect(any_database) as connection:
+            assert connection.scalar(text("SELECT count(*) FROM receipts")) == 1
+        assert service.report_usage(model=MODEL, text="new", prompt_tokens=10, id="new").duplicate
+
+
 def test_pruning_keeps_what_was_learned(any_database, clock):
     with TokenService(any_database, clock=clock) as service:
         teach(service, lambda raw: raw * 1.2, sizes=[20_000, 5000, 9000, 400])

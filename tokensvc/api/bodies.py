@@ -19,7 +19,7 @@ MOST_DELIMITERS = 4_000_000
 _decode = msgspec.json.Decoder().decode
 _TOO_DEEP = f"is nested more than {MOST_NESTING} levels deep"
 # Bodies up to this size are served however many large ones are held.
-_ALWAYS_SERVED_BYTES = 1024 * 1024
+LARGE_BODY_BYTES = 1024 * 1024
 
 
 class _HeldBodies:
@@ -53,7 +53,7 @@ async def receive_body(request: Request[Any, Any, Any]) -> bytes:
             raise InvalidInputError("body", "the client went away before sending all of it")
         chunks.append(event["body"])
         received += len(event["body"])
-        if received > _ALWAYS_SERVED_BYTES:
+        if received > LARGE_BODY_BYTES:
             _held.hold(received)
         if not event.get("more_body") and received <= MOST_BODY_BYTES:
             return b"".join(chunks)

@@ -1,16 +1,13 @@
 """Hand a request to the service without holding up the event loop."""
 
-import asyncio
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
-from time import monotonic
 from typing import Any, TypeVar
 
 from litestar import Request
 
+from tokensvc.api import lanes
 from tokensvc.api.bodies import parse_body, receive_body
-from tokensvc.errors import StorageError
+from tokensvc.api.lanes import weight_of
 from tokensvc.right_of_way import right_of_way
 from tokensvc.service import TokenService
 
@@ -21,30 +18,6 @@ HttpRequest = Request[Any, Any, Any]
 _SMALL_BODY_BYTES = 4096
 _QUICKLY_PARSED_BYTES = 100_000
 _PDF_IN_BASE64 = b"JVBER"  # a small PDF can inflate to seconds of work
-# Apart, so that calls that wait for a locked database cannot starve counts.
-_COUNTING = ThreadPoolExecutor(8, "tokensvc-count")
-_STORAGE = ThreadPoolExecutor(16, "tokensvc-storage")
-_QUEUED_SECONDS = 0.5  # a shorter wait for a thread is no sign of a queue
-
-
-class _StorageQueue:
-    """Calls that queued behind one that the database failed share its fate, and do not each wait out a timeout."""
-
-    def __init__(self) -> None:
-        self._last_failure = (0.0, "")
-
-    def run(self, work: Callable[[], Reply], queued_at: float) -> Reply:
-        failed_at, cause = self._last_failure
-        if failed_at > queued_at + _QUEUED_SECONDS:
-            raise StorageError(cause)
-        try:
-            return work()
-        except StorageError as error:
-            self._last_failure = monotonic(), str(error)
-            raise
-
-
-_storage_queue = _StorageQueue()
 
 
 def service_of(request: HttpRequest) -> TokenService:
@@ -56,33 +29,26 @@ async def call_counting(request: HttpRequest, method: Callable[..., Reply]) -> R
     """Call a method that needs no database, with the body's fields."""
     body = await receive_body(request)
     if len(body) > _SMALL_BODY_BYTES or _PDF_IN_BASE64 in body:
-        return await _in_thread(_COUNTING, lambda: method(**_fields(request, body)))
+        return await lanes.counting.run(lambda: method(**_fields(request, body)), weight_of(body))
     fields = _fields(request, body)
     if _is_loaded(service_of(request), fields):
         right_of_way.claim()
         return method(**fields)
-    return await _in_thread(_COUNTING, lambda: method(**fields))
+    return await lanes.counting.run(lambda: method(**fields), weight_of(body))
 
 
 async def call_storing(request: HttpRequest, method: Callable[..., Reply]) -> Reply:
     """Call a method that waits for the database, with the body's fields."""
     body = await receive_body(request)
-    return await in_storage_thread(lambda: method(**_fields(request, body)))
+    return await lanes.writing.run(lambda: method(**_fields(request, body)), weight_of(body))
 
 
-async def read_fields(request: HttpRequest) -> dict[str, Any]:
+async def read_fields(request: HttpRequest) -> tuple[dict[str, Any], int]:
+    """The body's fields, and their weight in a lane."""
     body = await receive_body(request)
     if len(body) > _QUICKLY_PARSED_BYTES:
-        return await in_storage_thread(lambda: _fields(request, body))
-    return _fields(request, body)
-
-
-async def in_storage_thread(work: Callable[[], Reply]) -> Reply:
-    return await _in_thread(_STORAGE, partial(_storage_queue.run, work, monotonic()))
-
-
-async def _in_thread(pool: ThreadPoolExecutor, work: Callable[[], Reply]) -> Reply:
-    return await asyncio.get_running_loop().run_in_executor(pool, work)
+        return await lanes.counting.run(lambda: _fields(request, body), weight_of(body)), weight_of(body)
+    return _fields(request, body), weight_of(body)
 
 
 def _fields(request: HttpRequest, body: bytes) -> dict[str, Any]:

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 from litestar import Response, delete, post
 
-from tokensvc.api.calls import HttpRequest, call_counting, call_storing, in_storage_thread, service_of
+from tokensvc.api import lanes
+from tokensvc.api.calls import HttpRequest, call_counting, call_storing, service_of
 from tokensvc.checks.cache import CacheCheck
 from tokensvc.checks.context import ContextPlan
 from tokensvc.checks.edits import Rollback
@@ -64,7 +65,7 @@ async def observe_events(request: HttpRequest) -> CacheNotices:
 @delete("/conversations/{id:str}")
 async def delete_conversation(request: HttpRequest) -> None:
     """Forget a conversation's edits and cache baselines."""
-    await in_storage_thread(lambda: service_of(request).delete_conversation(request.path_params["id"]))
+    await lanes.writing.run(lambda: service_of(request).delete_conversation(request.path_params["id"]))
 
 
 HANDLERS = [check_summarize, check_cache_drop, plan_context, rollback_context, observe_events, delete_conversation]

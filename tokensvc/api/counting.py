@@ -40,7 +40,7 @@ async def report_usage(request: HttpRequest) -> UsageReceipt:
     """Report how large the gateway said a request was."""
     gatherer: ReportGatherer = request.app.state["reports"]
     if gatherer.is_busy:
-        return await gatherer.report(await read_fields(request))
+        return await gatherer.report(*await read_fields(request))
     return await call_storing(request, service_of(request).report_usage)
 
 

@@ -2,12 +2,13 @@
 
 from urllib.parse import unquote
 
-from litestar import MediaType, delete, get, put
+from litestar import delete, get, put
 from litestar.response import Stream
 
+from tokensvc.api import lanes
 from tokensvc.api.bodies import parse_body, receive_body
-from tokensvc.api.calls import HttpRequest, in_storage_thread, service_of
-from tokensvc.api.listing import calibration_list_json
+from tokensvc.api.calls import HttpRequest, service_of
+from tokensvc.api.listing import list_reply
 from tokensvc.errors import InvalidInputError
 from tokensvc.wire.fields import OverrideFields
 from tokensvc.wire.replies import CalibrationDetail, CalibrationList, ModelInfo
@@ -19,10 +20,10 @@ _GATEWAY = ("gateway",)
 async def get_model(request: HttpRequest) -> ModelInfo:
     """Show a route's tokenizer and limits, and where each came from."""
     service, route = service_of(request), _route(request)
-    # Editors ask this for their budget, so it must not queue behind writes that wait for the database.
+    # Editors ask this for their budget, so it must not queue behind reads that wait for the database.
     if service.is_loaded(*route):
         return service.get_model(*route)
-    return await in_storage_thread(lambda: service.get_model(*route))
+    return await lanes.reading.run(lambda: service.get_model(*route))
 
 
 @put("/models/{model:path}", opt={"body": OverrideFields, "query": _GATEWAY})
@@ -36,26 +37,26 @@ async def override_model(request: HttpRequest) -> ModelInfo:
             raise InvalidInputError(min(misplaced), "belongs in the URL, not in the body")
         return service_of(request).override_model(*_route(request), **fields)
 
-    return await in_storage_thread(override)
+    return await lanes.writing.run(override, lanes.weight_of(body))
 
 
 @get("/calibrations", opt={"access": "read", "query": _GATEWAY, "reply": CalibrationList})
 async def list_calibrations(request: HttpRequest) -> Stream:
     """List what each route has learned."""
     routes = service_of(request).iter_calibrations(request.query_params.get("gateway"))
-    return Stream(await in_storage_thread(lambda: calibration_list_json(routes)), media_type=MediaType.JSON)
+    return await lanes.reading.run(lambda: list_reply(routes))
 
 
 @get("/calibrations/{model:path}", opt={"access": "read", "query": _GATEWAY})
 async def get_calibration(request: HttpRequest) -> CalibrationDetail:
     """Show one route with its recent observations."""
-    return await in_storage_thread(lambda: service_of(request).get_calibration(*_route(request)))
+    return await lanes.reading.run(lambda: service_of(request).get_calibration(*_route(request)))
 
 
 @delete("/calibrations/{model:path}", opt={"query": _GATEWAY})
 async def delete_calibration(request: HttpRequest) -> None:
     """Forget what a route has learned. Its overrides stay."""
-    await in_storage_thread(lambda: service_of(request).delete_calibration(*_route(request)))
+    await lanes.writing.run(lambda: service_of(request).delete_calibration(*_route(request)))
 
 
 def _route(request: HttpRequest) -> tuple[str, str | None]:

@@ -6,7 +6,8 @@ from litestar import Response, get
 from msgspec import Struct
 from prometheus_client import CONTENT_TYPE_LATEST
 
-from tokensvc.api.calls import HttpRequest, in_storage_thread, service_of
+from tokensvc.api import lanes
+from tokensvc.api.calls import HttpRequest, service_of
 from tokensvc.api.metrics import render_metrics
 
 
@@ -24,7 +25,7 @@ async def health(request: HttpRequest) -> Health:
 
 @get("/metrics", include_in_schema=False, opt={"access": "read"})
 async def metrics(request: HttpRequest) -> Response[bytes]:
-    text = await in_storage_thread(lambda: render_metrics(service_of(request)))
+    text = await lanes.reading.run(lambda: render_metrics(service_of(request)))
     return Response(text, media_type=CONTENT_TYPE_LATEST.removesuffix("; charset=utf-8"))
 
 

@@ -4,7 +4,7 @@ import asyncio
 from time import monotonic
 from typing import Any
 
-from tokensvc.api.calls import in_storage_thread
+from tokensvc.api import lanes
 from tokensvc.errors import InvalidInputError
 from tokensvc.service import TokenService
 from tokensvc.wire.replies import UsageReceipt
@@ -22,7 +22,7 @@ class ReportGatherer:
         self._service = service
         self._counts = 0
         self._busy_until = self._counting_since = 0.0
-        self._gathered: list[dict[str, Any]] = []
+        self._gathered: list[tuple[dict[str, Any], int]] = []
         self._writing: asyncio.Task[list[UsageReceipt | InvalidInputError]] | None = None
 
     def note_count(self) -> None:
@@ -37,19 +37,20 @@ class ReportGatherer:
     def is_busy(self) -> bool:
         return monotonic() < self._busy_until
 
-    async def report(self, fields: dict[str, Any]) -> UsageReceipt:
+    async def report(self, fields: dict[str, Any], weight: int) -> UsageReceipt:
         if self._writing is None or len(self._gathered) >= _MOST_GATHERED:
             self._gathered = []
             self._writing = asyncio.create_task(self._write(self._gathered))
         place = len(self._gathered)
-        self._gathered.append(fields)
+        self._gathered.append((fields, weight))
         receipt = (await asyncio.shield(self._writing))[place]
         if isinstance(receipt, InvalidInputError):
             raise receipt
         return receipt
 
-    async def _write(self, reports: list[dict[str, Any]]) -> list[UsageReceipt | InvalidInputError]:
+    async def _write(self, gathered: list[tuple[dict[str, Any], int]]) -> list[UsageReceipt | InvalidInputError]:
         await asyncio.sleep(_GATHER_SECONDS)
-        if self._gathered is reports:
+        if self._gathered is gathered:
             self._gathered, self._writing = [], None
-        return await in_storage_thread(lambda: self._service.report_usages(reports))
+        reports, weights = zip(*gathered, strict=True)
+        return await lanes.writing.run(lambda: self._service.report_usages(reports), sum(weights))

@@ -7,7 +7,7 @@ from typing import Literal, TypeVar
 
 from sqlalchemy import bindparam, delete, select, update
 
-from tokensvc.errors import StorageError
+from tokensvc.errors import ContentionError
 from tokensvc.storage.database import Database
 from tokensvc.storage.tables import conversations
 
@@ -51,7 +51,7 @@ def change_state(
         with database.write() as connection:
             if connection.execute(swap, values, execution_options={"preserve_rowcount": True}).rowcount:
                 return reply
-    raise StorageError("too many calls are changing this conversation at once")
+    raise ContentionError("too many calls are changing this conversation at once")
 
 
 def delete_conversation(database: Database, conversation: str) -> None:
@@ -60,7 +60,7 @@ def delete_conversation(database: Database, conversation: str) -> None:
 
 
 def delete_idle_conversations(database: Database, now: int) -> None:
-    database.delete_in_batches(conversations, conversations.c.used_at <= now - IDLE_MILLISECONDS)
+    database.delete_until(conversations.c.used_at, now - IDLE_MILLISECONDS)
 
 
 def _digest(conversation: str) -> str:

@@ -6,18 +6,20 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from sqlalchemy import ColumnElement, Connection, Table, delete, select, tuple_
+from sqlalchemy import Column, Connection, Table, delete, select
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 from sqlalchemy.sql.dml import Insert
 
-from tokensvc.errors import StorageError
+from tokensvc.errors import ContentionError, StorageError
 from tokensvc.storage import schema
-from tokensvc.storage.engines import WAIT_SECONDS, database_url, is_in_memory, open_engine
+from tokensvc.storage.engines import database_url, is_in_memory, open_engine
+from tokensvc.storage.waits import WAIT_SECONDS, slow_statements
 
 _START_SECONDS = 20
 _STALL_SECONDS = 2
 _DELETED_AT_ONCE = 2_000
+_LOCK_TIMEOUT = "55P03"  # PostgreSQL's code
 
 
 class Database:
@@ -28,9 +30,10 @@ class Database:
         # SQLite has one writer and makes the others sleep and retry. Queueing here is quicker.
         self._sqlite_turn = threading.Lock()
         self._asked_at: float | None = None
+        self._closed = threading.Event()
         name = url.database if self._is_sqlite else url.set(query={}).render_as_string(hide_password=True)
         try:
-            self._engine = open_engine(url, lambda: self.is_stalled)
+            self._engine = open_engine(url)
         except OSError as error:
             raise StorageError(f"cannot open the database {name}: {error.strerror}") from None
         try:
@@ -50,7 +53,7 @@ class Database:
     @contextmanager
     def watched_read(self) -> Iterator[Connection]:
         """For the one quick query that is asked again and again. A database that hangs raises no error and would trap
-        every thread, so while this query is overdue, new transactions fail at once and waiting ones give up."""
+        every thread, so while this query is overdue, other transactions fail at once."""
         self._asked_at = time.monotonic()
         try:
             with self.read() as connection:
@@ -79,16 +82,19 @@ class Database:
 
         return postgresql.insert(table).on_conflict_do_nothing()
 
-    def delete_in_batches(self, table: Table, condition: ColumnElement[bool]) -> None:
-        """In short transactions, so that other writers get their turn."""
-        some = select(*table.primary_key).where(condition).limit(_DELETED_AT_ONCE)
-        statement = delete(table).where(condition, tuple_(*table.primary_key).in_(some))
-        deleted = _DELETED_AT_ONCE
-        while deleted >= _DELETED_AT_ONCE:
+    def delete_until(self, column: Column[int], last: int) -> None:
+        """Delete the rows whose indexed `column` is at most `last`, in short transactions."""
+        end_of_batch = select(column).where(column <= last).order_by(column).offset(_DELETED_AT_ONCE).limit(1)
+        while True:
             with self.write() as connection:
-                deleted = connection.execute(statement).rowcount
+                started, end = time.monotonic(), connection.scalar(end_of_batch)
+                connection.execute(delete(column.table).where(column <= (last if end is None else end)))
+            # SQLite does not queue its writers. They get a turn only if this one rests.
+            if end is None or self._closed.wait(time.monotonic() - started):
+                return
 
     def close(self) -> None:
+        self._closed.set()
         self._engine.dispose()
 
     @contextmanager
@@ -102,7 +108,8 @@ class Database:
                 yield connection
         except SQLAlchemyError as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
-            raise StorageError(str(cause).partition("\n")[0]) from error
+            kind = ContentionError if getattr(cause, "sqlstate", None) == _LOCK_TIMEOUT else StorageError
+            raise kind(str(cause).partition("\n")[0]) from error
         finally:
             if alone:
                 self._sqlite_turn.release()
@@ -118,7 +125,7 @@ class Database:
                     with self._connect(alone=True) as connection:
                         connection.exec_driver_sql("PRAGMA journal_mode = WAL")
                 if not is_current:
-                    with self.write() as connection:
+                    with self.write() as connection, slow_statements():
                         schema.migrate(connection)
                 return
             except StorageError as error:

@@ -2,7 +2,6 @@
 
 import errno
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -11,9 +10,10 @@ from sqlalchemy import URL, Engine, StaticPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
 from tokensvc.errors import InvalidInputError
+from tokensvc.storage.waits import WAIT_SECONDS
 
-# How long a write waits for a lock or a connection before the caller is told to retry.
-WAIT_SECONDS = 3
+# One for each of a server's threads, so that writes that wait for a lock cannot take them all.
+_KEPT_CONNECTIONS, _EXTRA_CONNECTIONS = 5, 25
 _IN_MEMORY = ":memory:"
 _SMALLEST_PAGE = 512
 
@@ -37,8 +37,8 @@ def is_in_memory(url: URL) -> bool:
     return url.drivername == "sqlite" and url.database == _IN_MEMORY
 
 
-def open_engine(url: URL, is_stalled: Callable[[], bool]) -> Engine:
-    return _sqlite(url) if url.drivername == "sqlite" else _postgres(url, is_stalled)
+def open_engine(url: URL) -> Engine:
+    return _sqlite(url) if url.drivername == "sqlite" else _postgres(url)
 
 
 def _sqlite(url: URL) -> Engine:
@@ -60,7 +60,7 @@ def _sqlite(url: URL) -> Engine:
     return engine
 
 
-def _postgres(url: URL, is_stalled: Callable[[], bool]) -> Engine:
+def _postgres(url: URL) -> Engine:
     try:
         from tokensvc.storage.postgres import ImpatientConnection
     except ImportError:
@@ -69,21 +69,16 @@ def _postgres(url: URL, is_stalled: Callable[[], bool]) -> Engine:
     milliseconds = WAIT_SECONDS * 1000
     defaults = {
         "connect_timeout": str(WAIT_SECONDS),
-        # Together these end a wait for a host that has vanished, which TCP alone would notice after two hours.
         "tcp_user_timeout": str(3 * milliseconds),
-        "keepalives_idle": str(WAIT_SECONDS),
-        "keepalives_interval": str(WAIT_SECONDS),
         # The second frees the locks of a replica that froze in the middle of a write.
         "options": f"-c lock_timeout={milliseconds} -c idle_in_transaction_session_timeout={10 * milliseconds}",
     }
     url = url.set(query={**defaults, **url.query})
-    engine = create_engine(url, pool_pre_ping=True, pool_timeout=WAIT_SECONDS, hide_parameters=True)
+    pool = {"pool_size": _KEPT_CONNECTIONS, "max_overflow": _EXTRA_CONNECTIONS, "pool_timeout": WAIT_SECONDS}
+    engine = create_engine(url, pool_pre_ping=True, hide_parameters=True, **pool)
 
     @event.listens_for(engine, "do_connect")
     def connect(_dialect: object, _record: object, arguments: list[Any], options: dict[str, Any]) -> object:
-        connection = ImpatientConnection.connect(*arguments, **options)
-        # A slow query on a database that answers others, such as a migration, may take as long as it needs.
-        connection.gives_up_after = lambda seconds: seconds > WAIT_SECONDS and is_stalled()
-        return connection
+        return ImpatientConnection.connect(*arguments, **options)
 
     return engine

@@ -7,6 +7,7 @@ from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from tokensvc.storage.database import Database
 from tokensvc.storage.tables import clock, observations, receipts, routes, snapshots
+from tokensvc.storage.waits import slow_statements
 
 # Whatever could list every route is read in pages, so that memory does not grow with their number.
 PAGE_ROWS = 1000
@@ -116,11 +117,12 @@ def add_receipts(connection: Connection, route_id: int, rows: Sequence[tuple[str
 
 
 def delete_receipts_of(connection: Connection, route_id: int) -> None:
-    connection.execute(delete(receipts).where(receipts.c.route_id == route_id))
+    with slow_statements():
+        connection.execute(delete(receipts).where(receipts.c.route_id == route_id))
 
 
 def delete_receipts_before(database: Database, at: int) -> None:
-    database.delete_in_batches(receipts, receipts.c.at < at)
+    database.delete_until(receipts.c.at, at - 1)
 
 
 def current_tick(connection: Connection) -> int:

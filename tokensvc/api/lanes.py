@@ -1,0 +1,66 @@
+"""The threads that do what would hold up the event loop. Each kind of work has its own, so none starves another."""
+
+import asyncio
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from time import monotonic
+from typing import TypeVar
+
+from litestar.exceptions import HTTPException
+
+from tokensvc.api.bodies import LARGE_BODY_BYTES
+from tokensvc.errors import ContentionError, StorageError
+
+Reply = TypeVar("Reply")
+
+MOST_WAITING_BYTES = 256 * 1024 * 1024
+_CALL_BYTES = 16 * 1024  # about what a request holds besides its body
+_QUEUED_SECONDS = 0.5  # a shorter wait for a thread is no sign of a queue
+
+
+def weight_of(body: bytes) -> int:
+    """Large bodies have a budget of their own."""
+    return _CALL_BYTES + (len(body) if len(body) <= LARGE_BODY_BYTES else 0)
+
+
+class Lane:
+    """Callers that hang up leave their work behind, so the queue has a limit."""
+
+    def __init__(self, name: str, threads: int) -> None:
+        self._threads = ThreadPoolExecutor(threads, f"tokensvc-{name}")
+        self._waiting_bytes = 0
+
+    async def run(self, work: Callable[[], Reply], weight: int = _CALL_BYTES) -> Reply:
+        if self._waiting_bytes + weight > MOST_WAITING_BYTES:
+            raise HTTPException(status_code=503, detail="too many requests are waiting; try again")
+        self._waiting_bytes += weight
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._threads, work)
+        finally:
+            self._waiting_bytes -= weight
+
+
+class _WritingLane(Lane):
+    """Writes that queued behind one that the database failed share its fate, and do not each wait out a timeout."""
+
+    _last_failure = (0.0, "")
+
+    async def run(self, work: Callable[[], Reply], weight: int = _CALL_BYTES) -> Reply:
+        queued_at = monotonic()
+        return await super().run(lambda: self._unless_doomed(work, queued_at), weight)
+
+    def _unless_doomed(self, work: Callable[[], Reply], queued_at: float) -> Reply:
+        failed_at, cause = self._last_failure
+        if failed_at > queued_at + _QUEUED_SECONDS:
+            raise StorageError(cause)
+        try:
+            return work()
+        except StorageError as error:
+            if not isinstance(error, ContentionError):
+                self._last_failure = monotonic(), str(error)
+            raise
+
+
+counting = Lane("count", 8)
+reading = Lane("read", 4)
+writing = _WritingLane("write", 16)
