@@ -2,6 +2,7 @@ import itertools
 import json
 import os
 import resource
+import select
 import signal
 import socket
 import sqlite3
@@ -133,11 +134,17 @@ def test_work_that_callers_leave_behind_is_capped_and_counting_goes_on(postgres)
         report(server)
         with psycopg.connect(database) as blocker, ExitStack() as callers:
             blocker.execute("SELECT * FROM routes FOR UPDATE")
-            for _ in range(400):
-                last = callers.enter_context(socket.create_connection(("127.0.0.1", server.port), 30))
-                last.sendall(request)
+            unanswered, replies = set(), b""
+            while b"too many requests are waiting" not in replies:
+                assert len(unanswered) < 350
+                caller = callers.enter_context(socket.create_connection(("127.0.0.1", server.port)))
+                caller.sendall(request)
+                unanswered.add(caller)
+                # The kernel takes bodies quicker than the server reads them, so wait once there are enough.
+                for answered in select.select(unanswered, [], [], 1 if len(unanswered) > 280 else 0)[0]:
+                    replies += answered.recv(1000)
+                    unanswered.remove(answered)
 
-            assert b"too many requests are waiting" in last.recv(1000)
             assert server.post("/count", model=MODEL, request=chat(5000))["estimate"] > 5000
         eventually(lambda: report(server).status_code == 200, 60)
 
