@@ -46,9 +46,10 @@ async def call_storing(request: HttpRequest, method: Callable[..., Reply]) -> Re
 async def read_fields(request: HttpRequest) -> tuple[dict[str, Any], int]:
     """The body's fields, and their weight in a lane."""
     body = await receive_body(request)
+    weight = weight_of(body)
     if len(body) > _QUICKLY_PARSED_BYTES:
-        return await lanes.counting.run(lambda: _fields(request, body), weight_of(body)), weight_of(body)
-    return _fields(request, body), weight_of(body)
+        return await lanes.counting.run(lambda: _fields(request, body), weight), weight
+    return _fields(request, body), weight
 
 
 def _fields(request: HttpRequest, body: bytes) -> dict[str, Any]:

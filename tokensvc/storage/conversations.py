@@ -42,14 +42,14 @@ def change_state(
                     connection.execute(update(conversations).filter_by(**key).values(used_at=now))
             return reply
         # Random, because a counter would start again when a conversation is deleted and made anew.
-        values = {**key, "version": secrets.randbits(63), "used_at": now, "state": state}
-        swap = (
-            database.insert_if_absent(conversations)
+        values = {"version": secrets.randbits(63), "used_at": now, "state": state}
+        swap, parameters = (
+            (database.insert_if_absent(conversations), key | values)
             if row is None
-            else update(conversations).filter_by(**key, version=row.version)
+            else (update(conversations).filter_by(**key, version=row.version), values)
         )
         with database.write() as connection:
-            if connection.execute(swap, values, execution_options={"preserve_rowcount": True}).rowcount:
+            if connection.execute(swap, parameters, execution_options={"preserve_rowcount": True}).rowcount:
                 return reply
     raise ContentionError("too many calls are changing this conversation at once")
 
