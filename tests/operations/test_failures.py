@@ -72,8 +72,8 @@ def assert_counts_but_cannot_write(server):
     assert server.post("/count", model="gpt-4.1", text="never seen")["tokens"] == 2
 
 
-def assert_recovers(server):
-    eventually(lambda: report(server).status_code == 200, 30)
+def assert_recovers(server, seconds=10):
+    eventually(lambda: report(server).status_code == 200, seconds)
     assert samples(server) == 2
 
 
@@ -210,7 +210,7 @@ def test_connections_that_hang_are_replaced(postgres):
         report(server)
         with postgres.frozen(only_sessions=True):
             eventually(lambda: server.http.get("/healthz").json() == {"status": "degraded"})
-            assert_recovers(server)
+            assert_recovers(server, 30)  # each silent connection is waited for before it is replaced
 
 
 def test_a_replica_whose_connection_hangs_while_it_catches_up_still_follows(postgres):
