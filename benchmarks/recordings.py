@@ -12,7 +12,7 @@ from tokensvc.logs.calls import Call
 from tokensvc.logs.calls import Record as Record
 from tokensvc.logs.evaluation import is_fit_to_score
 from tokensvc.logs.files import read_text
-from tokensvc.wire.replies import Count
+from tokensvc.schemas.replies import Count
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from tokensvc.checks.context import ContextPlan
 from tokensvc.checks.edits import Rollback
 from tokensvc.checks.events import CacheNotices
 from tokensvc.checks.summarize import SummaryCheck
-from tokensvc.wire.check_fields import CacheDropFields, ContextFields, EventsFields, RollbackFields, SummarizeFields
+from tokensvc.schemas.check_fields import CacheDropFields, ContextFields, EventsFields, RollbackFields, SummarizeFields
 
 _ROUTE_QUERY = ("model", "gateway")
 

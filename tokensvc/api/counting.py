@@ -7,8 +7,8 @@ from litestar.types import Receive, Scope, Send
 
 from tokensvc.api.calls import HttpRequest, call_counting, call_storing, read_fields, service_of
 from tokensvc.api.reports import ReportGatherer
-from tokensvc.wire.fields import BatchFields, CountFields, ErrorFields, UsageFields
-from tokensvc.wire.replies import BatchCount, Count, ErrorReceipt, UsageReceipt
+from tokensvc.schemas.fields import BatchFields, CountFields, ErrorFields, UsageFields
+from tokensvc.schemas.replies import BatchCount, Count, ErrorReceipt, UsageReceipt
 
 _ROUTE_QUERY = ("model", "gateway", "client")
 _encode = msgspec.json.Encoder().encode

@@ -11,8 +11,8 @@ from tokensvc.api.calls import HttpRequest, call_counting, service_of
 from tokensvc.api.problems import problem_of
 from tokensvc.errors import InvalidInputError
 from tokensvc.prompt import Format
-from tokensvc.wire.replies import Count
-from tokensvc.wire.validation import validated
+from tokensvc.schemas.replies import Count
+from tokensvc.schemas.validation import validated
 
 _GEMINI_METHOD = ":countTokens"
 

@@ -13,8 +13,8 @@ from litestar.background_tasks import BackgroundTask
 from litestar.exceptions import HTTPException
 from litestar.response import Stream
 
-from tokensvc.usecases.attention import by_attention
-from tokensvc.wire.replies import CalibrationSummary
+from tokensvc.schemas.replies import CalibrationSummary
+from tokensvc.service.attention import by_attention
 
 _CHUNK_BYTES = 1024 * 1024
 

@@ -13,8 +13,8 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from tokensvc.errors import StorageError
+from tokensvc.schemas.replies import CalibrationSummary
 from tokensvc.service import TokenService
-from tokensvc.wire.replies import CalibrationSummary
 
 MOST_LABELLED_ROUTES = 50
 

@@ -10,8 +10,8 @@ from tokensvc.api.bodies import parse_body, receive_body
 from tokensvc.api.calls import HttpRequest, service_of
 from tokensvc.api.listing import list_reply
 from tokensvc.errors import InvalidInputError
-from tokensvc.wire.fields import OverrideFields
-from tokensvc.wire.replies import CalibrationDetail, CalibrationList, ModelInfo
+from tokensvc.schemas.fields import OverrideFields
+from tokensvc.schemas.replies import CalibrationDetail, CalibrationList, ModelInfo
 
 _GATEWAY = ("gateway",)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from tokensvc.api import lanes
 from tokensvc.errors import InvalidInputError
+from tokensvc.schemas.replies import UsageReceipt
 from tokensvc.service import TokenService
-from tokensvc.wire.replies import UsageReceipt
 
 _GATHER_SECONDS = 0.1
 _MOST_GATHERED = 100

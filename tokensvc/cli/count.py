@@ -15,7 +15,7 @@ from tokensvc.errors import InvalidInputError
 from tokensvc.logs.files import read_text
 
 if TYPE_CHECKING:
-    from tokensvc.wire.replies import Count
+    from tokensvc.schemas.replies import Count
 
 _REQUEST_KEYS = ("messages", "input", "contents", "request")
 # Perhaps under a comment or a Markdown fence.

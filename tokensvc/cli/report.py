@@ -12,7 +12,7 @@ from tokensvc.cli.options import database_option, service_to_read
 from tokensvc.cli.output import percent, print_table, printable
 
 if TYPE_CHECKING:
-    from tokensvc.wire.replies import CalibrationSummary
+    from tokensvc.schemas.replies import CalibrationSummary
 
 _HEADER = (
     *("model", "gateway", "attention", "samples", "tokenizer", "factor", "offset"),

@@ -14,7 +14,7 @@ import msgspec
 
 from tokensvc.errors import InvalidInputError, NotFoundError, StorageError, TokensvcError
 from tokensvc.loopback import is_loopback
-from tokensvc.wire.validation import valid_name
+from tokensvc.schemas.validation import valid_name
 
 Reply = TypeVar("Reply")
 

@@ -13,9 +13,9 @@ from tokensvc.checks.summarize import SummaryCheck
 from tokensvc.client.base import BaseClient
 from tokensvc.client.calls import Reply, checked, conversation_path, encode, reply_of
 from tokensvc.client.outbox import FLUSH_SECONDS
-from tokensvc.wire.check_fields import CacheDropFields, ContextFields, EventsFields, RollbackFields, SummarizeFields
-from tokensvc.wire.fields import BatchFields, CountFields, ErrorFields, OverrideFields, UsageFields
-from tokensvc.wire.replies import (
+from tokensvc.schemas.check_fields import CacheDropFields, ContextFields, EventsFields, RollbackFields, SummarizeFields
+from tokensvc.schemas.fields import BatchFields, CountFields, ErrorFields, OverrideFields, UsageFields
+from tokensvc.schemas.replies import (
     BatchCount,
     CalibrationDetail,
     CalibrationList,

@@ -10,10 +10,10 @@ from typing import Any, BinaryIO
 
 from tokensvc.errors import InvalidInputError
 from tokensvc.logs.files import read_lines
+from tokensvc.schemas.replies import Count, ErrorReceipt, UsageReceipt
 from tokensvc.service import TokenService
+from tokensvc.service.subjects import caller_of, with_envelope
 from tokensvc.storage.routes import RouteKey
-from tokensvc.usecases.subjects import caller_of, with_envelope
-from tokensvc.wire.replies import Count, ErrorReceipt, UsageReceipt
 
 Record = dict[str, Any]
 

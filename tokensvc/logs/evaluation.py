@@ -7,10 +7,10 @@ from msgspec import Struct
 
 from tokensvc.calibration.scorecard import Score
 from tokensvc.logs.calls import Call, Record
+from tokensvc.schemas.fields import MOST_TOKENS
+from tokensvc.schemas.replies import UsageReceipt
 from tokensvc.service import TokenService
 from tokensvc.storage.routes import RouteKey
-from tokensvc.wire.fields import MOST_TOKENS
-from tokensvc.wire.replies import UsageReceipt
 
 _MEDIA_TAGS = ("image", "document")
 

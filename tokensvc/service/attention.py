@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import get_args
 
-from tokensvc.wire.replies import CalibrationSummary, Concern, ConcernKind
+from tokensvc.schemas.replies import CalibrationSummary, Concern, ConcernKind
 
 _DRIFT_IS_NEWS_FOR = 7 * 24 * 3_600_000
 # A route's first reports are predicted before it has learned anything, so they say little about how well it learns.

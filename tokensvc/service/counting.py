@@ -12,13 +12,13 @@ from tokensvc.counting import measure, measure_message, measure_text
 from tokensvc.counting.measure import FragmentMeasure
 from tokensvc.errors import InvalidInputError
 from tokensvc.prompt import Prompt
-from tokensvc.usecases.breakdown import break_down
-from tokensvc.usecases.route import Route
-from tokensvc.usecases.route_book import RouteBook
-from tokensvc.usecases.subjects import Caller, caller_of, prompt_of, require_one_subject, with_envelope
-from tokensvc.wire.fields import BatchFields, CountFields, SubjectFields
-from tokensvc.wire.replies import BatchCount, Breakdown, Count
-from tokensvc.wire.validation import validated
+from tokensvc.schemas.fields import BatchFields, CountFields, SubjectFields
+from tokensvc.schemas.replies import BatchCount, Breakdown, Count
+from tokensvc.schemas.validation import validated
+from tokensvc.service.breakdown import break_down
+from tokensvc.service.route import Route
+from tokensvc.service.route_book import RouteBook
+from tokensvc.service.subjects import Caller, caller_of, prompt_of, require_one_subject, with_envelope
 
 
 def count(routes: RouteBook, given: Mapping[str, Any], now: int) -> Count:

@@ -14,17 +14,9 @@ from tokensvc.checks.edits import Rollback
 from tokensvc.checks.events import CacheNotices
 from tokensvc.checks.summarize import SummaryCheck
 from tokensvc.errors import InvalidInputError
-from tokensvc.storage.conversations import delete_idle_conversations
-from tokensvc.storage.database import Database
-from tokensvc.storage.routes import RouteKey, delete_receipts_before
-from tokensvc.usecases import calibrations, checks, conversations, counting, feedback, models
-from tokensvc.usecases.attention import by_attention
-from tokensvc.usecases.route_book import RouteBook
-from tokensvc.usecases.subjects import DEFAULT_GATEWAY, route_key
-from tokensvc.usecases.upkeep import Upkeep
-from tokensvc.wire.check_fields import CacheDropFields, ContextFields, EventsFields, RollbackFields, SummarizeFields
-from tokensvc.wire.fields import BatchFields, CountFields, ErrorFields, OverrideFields, UsageFields
-from tokensvc.wire.replies import (
+from tokensvc.schemas.check_fields import CacheDropFields, ContextFields, EventsFields, RollbackFields, SummarizeFields
+from tokensvc.schemas.fields import BatchFields, CountFields, ErrorFields, OverrideFields, UsageFields
+from tokensvc.schemas.replies import (
     BatchCount,
     CalibrationDetail,
     CalibrationList,
@@ -34,7 +26,15 @@ from tokensvc.wire.replies import (
     ModelInfo,
     UsageReceipt,
 )
-from tokensvc.wire.validation import valid_name
+from tokensvc.schemas.validation import valid_name
+from tokensvc.service import calibrations, checks, conversations, counting, feedback, models
+from tokensvc.service.attention import by_attention
+from tokensvc.service.route_book import RouteBook
+from tokensvc.service.subjects import DEFAULT_GATEWAY, route_key
+from tokensvc.service.upkeep import Upkeep
+from tokensvc.storage.conversations import delete_idle_conversations
+from tokensvc.storage.database import Database
+from tokensvc.storage.routes import RouteKey, delete_receipts_before
 
 _RECEIPTS_LAST = 90 * 24 * 3_600_000
 

@@ -7,7 +7,7 @@ from typing import TypeVar
 import msgspec
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.wire.fields import MOST_NAME_CHARACTERS
+from tokensvc.schemas.fields import MOST_NAME_CHARACTERS
 
 Fields = TypeVar("Fields")
 

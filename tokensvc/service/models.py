@@ -11,13 +11,13 @@ from tokensvc.calibration.observations import Override
 from tokensvc.catalog import Catalog
 from tokensvc.counting import load_tokenizer
 from tokensvc.errors import InvalidInputError
+from tokensvc.schemas.fields import OverrideFields
+from tokensvc.schemas.replies import ModelInfo, Sources
+from tokensvc.schemas.validation import valid_name, validated
+from tokensvc.service.draft import Write
+from tokensvc.service.route import Route
+from tokensvc.service.route_book import RouteBook
 from tokensvc.storage.routes import RouteKey
-from tokensvc.usecases.draft import Write
-from tokensvc.usecases.route import Route
-from tokensvc.usecases.route_book import RouteBook
-from tokensvc.wire.fields import OverrideFields
-from tokensvc.wire.replies import ModelInfo, Sources
-from tokensvc.wire.validation import valid_name, validated
 
 _FIELDS = tuple(OverrideFields.__annotations__)
 

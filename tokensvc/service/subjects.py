@@ -7,9 +7,9 @@ from msgspec import Struct
 
 from tokensvc.errors import InvalidInputError
 from tokensvc.prompt import Format, Prompt, parse_message, parse_request, text_prompt
+from tokensvc.schemas.fields import MOST_TOKENS, RouteFields, SubjectFields
+from tokensvc.schemas.validation import valid_name
 from tokensvc.storage.routes import RouteKey
-from tokensvc.wire.fields import MOST_TOKENS, RouteFields, SubjectFields
-from tokensvc.wire.validation import valid_name
 
 DEFAULT_GATEWAY = "default"
 _SUBJECTS = ("text", "message", "request")

@@ -7,7 +7,7 @@ from msgspec import Meta
 from tokensvc.checks.events import Event
 from tokensvc.checks.summarize import Policy
 from tokensvc.prompt import Format
-from tokensvc.wire.fields import LimitTokens, Milliseconds, RouteFields
+from tokensvc.schemas.fields import LimitTokens, Milliseconds, RouteFields
 
 Request = Annotated[dict[str, Any] | None, Meta(description="A whole provider body")]
 CacheReading = Annotated[Any, Meta(description="A usage object, or a count of tokens read from the cache")]

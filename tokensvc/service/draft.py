@@ -10,10 +10,10 @@ from sqlalchemy import Connection
 from tokensvc.calibration.observations import Observation, Outcome, Override, Reset
 from tokensvc.calibration.snapshot import encode_snapshot
 from tokensvc.catalog import Catalog
+from tokensvc.service.route import Route
+from tokensvc.service.summaries import summarize
 from tokensvc.storage import routes as stored
 from tokensvc.storage.routes import RouteKey
-from tokensvc.usecases.route import Route
-from tokensvc.usecases.summaries import summarize
 
 SNAPSHOT_EVERY = 50
 KEPT_OBSERVATIONS = 1000

@@ -2,9 +2,9 @@
 
 from msgspec.structs import replace
 
-from tokensvc.usecases.attention import concerns_of
-from tokensvc.usecases.route import Route
-from tokensvc.wire.replies import CalibrationSummary, LearnedLimitInfo
+from tokensvc.schemas.replies import CalibrationSummary, LearnedLimitInfo
+from tokensvc.service.attention import concerns_of
+from tokensvc.service.route import Route
 
 
 def summarize(route: Route) -> CalibrationSummary | None:

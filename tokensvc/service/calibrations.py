@@ -8,14 +8,14 @@ from msgspec.structs import asdict
 from tokensvc.calibration.estimate import predict_plain
 from tokensvc.calibration.observations import Outcome, Overflow, Report, Reset
 from tokensvc.errors import NotFoundError
+from tokensvc.schemas.replies import CalibrationDetail, CalibrationSummary, FitPoint, ObservationInfo
+from tokensvc.service.draft import Write
+from tokensvc.service.route import Route, decode_observation
+from tokensvc.service.route_book import RouteBook
+from tokensvc.service.summaries import as_of, summarize
 from tokensvc.storage import routes as stored
 from tokensvc.storage.database import Database
 from tokensvc.storage.routes import RouteKey
-from tokensvc.usecases.draft import Write
-from tokensvc.usecases.route import Route, decode_observation
-from tokensvc.usecases.route_book import RouteBook
-from tokensvc.usecases.summaries import as_of, summarize
-from tokensvc.wire.replies import CalibrationDetail, CalibrationSummary, FitPoint, ObservationInfo
 
 _SHOWN_OBSERVATIONS = 300
 _FIT_STEPS = 12

@@ -7,8 +7,8 @@ from tokensvc.calibration.sample import Sample, add_counts
 from tokensvc.calibration.terms import corrected_weights
 from tokensvc.counting.measure import Counts, Measure
 from tokensvc.prompt import Prompt
-from tokensvc.usecases.route import Route
-from tokensvc.wire.replies import Breakdown, Detail, MessageShare, ToolShare
+from tokensvc.schemas.replies import Breakdown, Detail, MessageShare, ToolShare
+from tokensvc.service.route import Route
 
 
 def break_down(

@@ -12,14 +12,14 @@ from tokensvc.counting.measure import Measure
 from tokensvc.errors import InvalidInputError
 from tokensvc.feedback import read_error, read_usage
 from tokensvc.prompt import Prompt
-from tokensvc.usecases.advice import advice_for
-from tokensvc.usecases.draft import Recorded, Write
-from tokensvc.usecases.route import Route
-from tokensvc.usecases.route_book import RouteBook
-from tokensvc.usecases.subjects import caller_of, prompt_of, subjects_in, with_envelope
-from tokensvc.wire.fields import MOST_TOKENS, ErrorFields, FeedbackFields, UsageFields
-from tokensvc.wire.replies import ErrorReceipt, UsageReceipt
-from tokensvc.wire.validation import valid_name, validated
+from tokensvc.schemas.fields import MOST_TOKENS, ErrorFields, FeedbackFields, UsageFields
+from tokensvc.schemas.replies import ErrorReceipt, UsageReceipt
+from tokensvc.schemas.validation import valid_name, validated
+from tokensvc.service.advice import advice_for
+from tokensvc.service.draft import Recorded, Write
+from tokensvc.service.route import Route
+from tokensvc.service.route_book import RouteBook
+from tokensvc.service.subjects import caller_of, prompt_of, subjects_in, with_envelope
 
 _HELD_BY_PROVIDER = "part of the input is held on the provider's side, so the request does not show what was counted"
 _ZERO = "a prompt size of zero means that the size was not reported"

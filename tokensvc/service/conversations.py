@@ -12,12 +12,12 @@ from tokensvc.checks.edits import Rollback, Round, with_round
 from tokensvc.checks.events import CacheNotices, Watch
 from tokensvc.checks.history import History
 from tokensvc.errors import InvalidInputError
+from tokensvc.schemas.check_fields import ContextFields, EventsFields, RollbackFields
+from tokensvc.schemas.validation import valid_name, validated
+from tokensvc.service.checks import assess
+from tokensvc.service.route_book import RouteBook
 from tokensvc.storage import conversations as stored
 from tokensvc.storage.database import Database
-from tokensvc.usecases.checks import assess
-from tokensvc.usecases.route_book import RouteBook
-from tokensvc.wire.check_fields import ContextFields, EventsFields, RollbackFields
-from tokensvc.wire.validation import valid_name, validated
 
 
 def plan_context(

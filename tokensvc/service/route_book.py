@@ -9,11 +9,11 @@ from msgspec.structs import replace
 
 from tokensvc.catalog import Catalog
 from tokensvc.errors import StorageError
+from tokensvc.service.draft import Draft, Recorded, Write
+from tokensvc.service.route import Route
 from tokensvc.storage import routes as stored
 from tokensvc.storage.database import Database
 from tokensvc.storage.routes import RouteKey
-from tokensvc.usecases.draft import Draft, Recorded, Write
-from tokensvc.usecases.route import Route
 
 MOST_ROUTES_IN_MEMORY = 4096
 _UNREAD = "The database cannot be read, so what this route has learned is not applied."

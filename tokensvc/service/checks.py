@@ -9,14 +9,14 @@ from tokensvc.checks.summarize import DEFAULT_THRESHOLD, Gauge, Situation, Size,
 from tokensvc.errors import InvalidInputError
 from tokensvc.feedback import Usage, read_cache_reads, read_usage
 from tokensvc.prompt import Prompt, parse_request
+from tokensvc.schemas.check_fields import CacheDropFields, SummarizeFields
+from tokensvc.schemas.fields import RouteFields
+from tokensvc.schemas.validation import validated
+from tokensvc.service.counting import count_prompt
+from tokensvc.service.route import Route
+from tokensvc.service.route_book import RouteBook
+from tokensvc.service.subjects import caller_of, with_envelope
 from tokensvc.storage.routes import RouteKey
-from tokensvc.usecases.counting import count_prompt
-from tokensvc.usecases.route import Route
-from tokensvc.usecases.route_book import RouteBook
-from tokensvc.usecases.subjects import caller_of, with_envelope
-from tokensvc.wire.check_fields import CacheDropFields, SummarizeFields
-from tokensvc.wire.fields import RouteFields
-from tokensvc.wire.validation import validated
 
 # A check can go by usage and a stated limit alone, so it needs no model.
 _NO_MODEL = "unknown"

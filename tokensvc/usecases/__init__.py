@@ -1,1 +1,0 @@
-"""The work behind TokenService's methods: no HTTP and no SQL."""
