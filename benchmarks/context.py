@@ -15,7 +15,7 @@ from benchmarks.simulation import texts
 from benchmarks.simulation.conversations import agent_tools
 from benchmarks.simulation.gateway import Gateway
 from tokensvc import TokenService
-from tokensvc.checks.summarize import Policy
+from tokensvc.schemas.fields import Policy
 
 Message = dict[str, Any]
 

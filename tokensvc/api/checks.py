@@ -9,12 +9,8 @@ from litestar import Response, delete, post
 
 from tokensvc.api import lanes
 from tokensvc.api.calls import HttpRequest, call_counting, call_storing, service_of
-from tokensvc.checks.cache import CacheCheck
-from tokensvc.checks.context import ContextPlan
-from tokensvc.checks.edits import Rollback
-from tokensvc.checks.events import CacheNotices
-from tokensvc.checks.summarize import SummaryCheck
-from tokensvc.schemas.check_fields import CacheDropFields, ContextFields, EventsFields, RollbackFields, SummarizeFields
+from tokensvc.schemas.fields import CacheDropFields, ContextFields, EventsFields, RollbackFields, SummarizeFields
+from tokensvc.schemas.replies import CacheCheck, CacheNotices, ContextPlan, Rollback, SummaryCheck
 
 _ROUTE_QUERY = ("model", "gateway")
 

@@ -4,13 +4,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tokensvc.calibration.anchors import Anchors
-from tokensvc.calibration.basis import Basis
 from tokensvc.calibration.fragments import weigh
 from tokensvc.calibration.model import Prediction
 from tokensvc.calibration.route import RouteState
 from tokensvc.calibration.sample import Extent, Sample, Stretch
 from tokensvc.catalog import Profile
 from tokensvc.counting.measure import MEASURE_VERSION
+from tokensvc.schemas.replies import Basis
 
 _NARROW_BUDGET_MARGIN, _MOST_BUDGET_MARGIN = 0.02, 0.2
 

@@ -2,13 +2,13 @@
 limit never sends the prompt that would disprove it."""
 
 from functools import cached_property
-from typing import Literal
 
 from msgspec import Struct, structs
 
 from tokensvc.calibration.observations import Overflow, Override
 from tokensvc.calibration.sample import Sample
 from tokensvc.catalog import Profile
+from tokensvc.schemas.replies import LimitSource
 
 HOUR = 3_600_000
 WEEK = 7 * 24 * HOUR
@@ -17,8 +17,6 @@ _NEAR_THE_LIMIT = 0.8
 _GUESSED_SHARE = 0.95
 # A bound that is further above the estimate than this says more about the one request than about the route.
 _BELIEVABLE_RATIO = 2.0
-
-LimitSource = Literal["catalog", "override", "stated", "guessed", "editor"]
 
 
 class Limit(Struct, frozen=True):

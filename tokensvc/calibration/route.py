@@ -11,10 +11,11 @@ from tokensvc.calibration.limits import Limit, Limits
 from tokensvc.calibration.model import Calibration, Prediction
 from tokensvc.calibration.observations import Observation, Outcome, Overflow, Override, Report, Reset
 from tokensvc.calibration.sample import Sample
-from tokensvc.calibration.scorecard import Drift, Score, Scorecard
+from tokensvc.calibration.scorecard import Score, Scorecard
 from tokensvc.calibration.terms import TEXT, corrected_weights
 from tokensvc.catalog import Profile
 from tokensvc.counting.measure import MEASURE_VERSION, Counts
+from tokensvc.schemas.replies import Drift
 
 # Raise this when learning changes, so that routes are refitted from their observations.
 LEARNER_VERSION = 1

@@ -4,18 +4,9 @@ from typing import NamedTuple
 
 from msgspec import Struct, structs
 
+from tokensvc.schemas.replies import Drift
+
 RECENT_SCORES = 100
-
-
-class Drift(Struct, frozen=True):
-    """When the gateway was found to have changed, and what changed."""
-
-    at: int
-    what: str
-    factor_before: float
-    factor_after: float
-    offset_before: int
-    offset_after: int
 
 
 class Score(NamedTuple):

@@ -1,36 +1,11 @@
 """Notice when far fewer tokens were read from the prompt cache than before, and find what changed."""
 
 from itertools import zip_longest
-from typing import Literal
-
-from msgspec import Struct
 
 from tokensvc.prompt import Message, Prompt
+from tokensvc.schemas.replies import CacheCheck, PrefixChange
 
 DEFAULT_FALL = 4096
-
-
-class PrefixChange(Struct, frozen=True):
-    """`index` is a position in the request's own list of tools or messages. `name` is the tool's or the model's."""
-
-    kind: Literal["model", "tool", "system", "message"]
-    index: int | None = None
-    name: str | None = None
-
-    def __str__(self) -> str:
-        places = {"system": "the system text", "message": f"message {self.index}", "model": "the model"}
-        return places.get(self.kind, f"tool {self.index} ({self.name})")
-
-
-class CacheCheck(Struct, frozen=True):
-    """`fall` is null unless both calls have a cache-read count."""
-
-    drop: bool
-    previous: int | None
-    current: int | None
-    fall: int | None
-    message: str
-    change: PrefixChange | None = None
 
 
 def check_cache_drop(

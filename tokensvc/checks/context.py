@@ -3,19 +3,18 @@
 from bisect import bisect_left
 from collections.abc import Sequence
 from fractions import Fraction
-from typing import Any, Literal, NamedTuple
+from typing import NamedTuple
 
-from msgspec import UNSET, Struct, UnsetType
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from tokensvc.checks import wire
 from tokensvc.checks.edits import Basis, Cut, Edits, Replacement, Round
 from tokensvc.checks.history import History, fingerprint
 from tokensvc.checks.reads import repeated_reads
-from tokensvc.checks.summarize import Gauge, Reason, Situation, Size, SummaryCheck, cannot_help, check_summarize, remedy
+from tokensvc.checks.summarize import Gauge, Situation, Size, cannot_help, check_summarize, remedy
 from tokensvc.prompt import Media, Prompt, parse_request
-
-Action = Literal["none", "dedupe", "truncate"]
+from tokensvc.schemas.replies import Action, ContextPlan, SummaryCheck
 
 # Every edit breaks the prompt cache, so one that frees less than this is not worth stopping at.
 _ENOUGH_SAVED = Fraction(3, 10)
@@ -27,22 +26,6 @@ _DONE: dict[Action, str] = {
     "dedupe": "Repeated file reads were replaced. Send the result.",
     "truncate": "Older messages were removed. Send the result.",
 }
-
-
-class ContextPlan(Struct, frozen=True, kw_only=True):
-    """Holds `messages` or `request`, whichever was sent. `action` is what this call added to the earlier edits."""
-
-    messages: list[Any] | UnsetType = UNSET
-    request: dict[str, Any] | UnsetType = UNSET
-    action: Action
-    deleted_range: tuple[int, int] | None
-    saved_fraction: float
-    reason: Reason
-    advice: str
-    tokens_before: int
-    tokens: int
-    budget: int | None
-    fits: bool | None
 
 
 class _Step(NamedTuple):

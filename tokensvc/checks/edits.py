@@ -62,13 +62,6 @@ class Round(Struct, frozen=True):
         return any(edit and edit.basis.holds_for(history) for edit in (self.cut, *self.replacements))
 
 
-class Rollback(Struct, frozen=True):
-    """How many rounds of edits were undone, and how many remain."""
-
-    undone: int
-    kept: int
-
-
 def with_round(rounds: Sequence[Round], made: Round, history: History) -> list[Round]:
     stale = [index for index, earlier in enumerate(rounds) if not earlier.applies_to(history)]
     forgotten = set(stale[:-_MOST_STALE_ROUNDS])

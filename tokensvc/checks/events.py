@@ -1,36 +1,21 @@
 """Follow a Copilot SDK event stream and take one cache reading a turn."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, Required, TypedDict
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import asdict
 
-from tokensvc.checks.cache import CacheCheck, check_cache_drop
+from tokensvc.checks.cache import check_cache_drop
 from tokensvc.checks.history import fingerprint
 from tokensvc.feedback import read_cache_reads
+from tokensvc.schemas.fields import Event
+from tokensvc.schemas.replies import CacheNotice
 
 _TURN_START, _TURN_END, _USAGE = "assistant.turn_start", "assistant.turn_end", "assistant.usage"
 _SIDE_CALLS = ("sub-agent", "mcp-sampling")
 _REMEMBERED_IDS = 4096
 _REMEMBERED_MODELS = 256
-
-
-class Event(TypedDict, total=False):
-    type: Required[str]
-    data: Any
-    id: str | int | None
-    agentId: Any
-
-
-class CacheNotice(CacheCheck, frozen=True, kw_only=True):
-    model: str
-    level: Literal["info", "warning"]
-    ephemeral: bool
-
-
-class CacheNotices(Struct, frozen=True):
-    notices: list[CacheNotice]
 
 
 class Watch(Struct, frozen=True):

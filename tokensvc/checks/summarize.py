@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from fractions import Fraction
-from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -10,27 +9,14 @@ from msgspec.structs import replace
 from tokensvc.calibration.limits import Limit
 from tokensvc.feedback import Usage
 from tokensvc.prompt import Prompt
-
-Policy = Literal["auto", "copilot", "cline"]
-Reason = Literal["under", "over", "refused", "cannot_help", "output_reserved", "unknown"]
-Keep = Literal["half", "quarter"]
+from tokensvc.schemas.fields import Policy
+from tokensvc.schemas.replies import Keep, SummaryCheck
 
 DEFAULT_THRESHOLD = 0.85
 
 _COPILOT_HEADROOM = Fraction(115, 100)
 _COPILOT_SHARE = Fraction(85, 100)
 _CLINE_BUDGETS = {64_000: 37_000, 128_000: 98_000, 200_000: 160_000}
-
-
-class SummaryCheck(Struct, frozen=True):
-    """`budget` is the size to stay under, and `keep` how much of the history a summary should leave."""
-
-    summarize: bool
-    reason: Reason
-    advice: str
-    tokens: int | None
-    budget: int | None
-    keep: Keep | None = None
 
 
 class Size(Struct, frozen=True):

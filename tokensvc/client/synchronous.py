@@ -5,23 +5,33 @@ from typing import Any, Self, Unpack
 
 import httpx2
 
-from tokensvc.checks.cache import CacheCheck
-from tokensvc.checks.context import ContextPlan
-from tokensvc.checks.edits import Rollback
-from tokensvc.checks.events import CacheNotices
-from tokensvc.checks.summarize import SummaryCheck
 from tokensvc.client.base import BaseClient
 from tokensvc.client.calls import Reply, checked, conversation_path, encode, reply_of
 from tokensvc.client.outbox import FLUSH_SECONDS
-from tokensvc.schemas.check_fields import CacheDropFields, ContextFields, EventsFields, RollbackFields, SummarizeFields
-from tokensvc.schemas.fields import BatchFields, CountFields, ErrorFields, OverrideFields, UsageFields
+from tokensvc.schemas.fields import (
+    BatchFields,
+    CacheDropFields,
+    ContextFields,
+    CountFields,
+    ErrorFields,
+    EventsFields,
+    OverrideFields,
+    RollbackFields,
+    SummarizeFields,
+    UsageFields,
+)
 from tokensvc.schemas.replies import (
     BatchCount,
+    CacheCheck,
+    CacheNotices,
     CalibrationDetail,
     CalibrationList,
+    ContextPlan,
     Count,
     ErrorReceipt,
     ModelInfo,
+    Rollback,
+    SummaryCheck,
     UsageReceipt,
 )
 

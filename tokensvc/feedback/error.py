@@ -1,15 +1,13 @@
 """Decide what a provider's error means, and what it says about the size of the prompt."""
 
 import re
-from typing import Literal
 
 import msgspec
 
 from tokensvc.feedback.error_numbers import JOINT_SUBJECT, Role, normalize, quantities
 from tokensvc.feedback.error_text import unwrap
 from tokensvc.feedback.usage_fields import MAX_COUNT
-
-ErrorKind = Literal["context_overflow", "rate_limit", "output_limit", "payload_too_large", "other"]
+from tokensvc.schemas.replies import ErrorKind
 
 
 class ErrorReading(msgspec.Struct, frozen=True):

@@ -1,13 +1,12 @@
 """What callers get back."""
 
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
 
-from tokensvc.calibration.basis import Basis
-from tokensvc.calibration.limits import LimitSource
-from tokensvc.calibration.scorecard import Drift
-from tokensvc.feedback import ErrorKind
+Basis = Literal["exact", "prior", "learned", "anchored", "overflow"]
+LimitSource = Literal["catalog", "override", "stated", "guessed", "editor"]
+ErrorKind = Literal["context_overflow", "rate_limit", "output_limit", "payload_too_large", "other"]
 
 
 class Breakdown(Struct, frozen=True, gc=False):
@@ -127,6 +126,17 @@ class Concern(Struct, frozen=True):
     message: str
 
 
+class Drift(Struct, frozen=True):
+    """When the gateway was found to have changed, and what changed."""
+
+    at: int
+    what: str
+    factor_before: float
+    factor_after: float
+    offset_before: int
+    offset_after: int
+
+
 class CalibrationSummary(Struct, frozen=True, kw_only=True):
     """Errors are mean fractions of the reported size over the last 100 samples, each predicted before learning."""
 
@@ -181,3 +191,75 @@ class CalibrationDetail(CalibrationSummary, frozen=True, kw_only=True):
 
     observations: list[ObservationInfo]
     fit: list[FitPoint]
+
+
+Reason = Literal["under", "over", "refused", "cannot_help", "output_reserved", "unknown"]
+Keep = Literal["half", "quarter"]
+Action = Literal["none", "dedupe", "truncate"]
+
+
+class SummaryCheck(Struct, frozen=True):
+    """`budget` is the size to stay under, and `keep` how much of the history a summary should leave."""
+
+    summarize: bool
+    reason: Reason
+    advice: str
+    tokens: int | None
+    budget: int | None
+    keep: Keep | None = None
+
+
+class ContextPlan(Struct, frozen=True, kw_only=True):
+    """Holds `messages` or `request`, whichever was sent. `action` is what this call added to the earlier edits."""
+
+    messages: list[Any] | UnsetType = UNSET
+    request: dict[str, Any] | UnsetType = UNSET
+    action: Action
+    deleted_range: tuple[int, int] | None
+    saved_fraction: float
+    reason: Reason
+    advice: str
+    tokens_before: int
+    tokens: int
+    budget: int | None
+    fits: bool | None
+
+
+class Rollback(Struct, frozen=True):
+    """How many rounds of edits were undone, and how many remain."""
+
+    undone: int
+    kept: int
+
+
+class PrefixChange(Struct, frozen=True):
+    """`index` is a position in the request's own list of tools or messages. `name` is the tool's or the model's."""
+
+    kind: Literal["model", "tool", "system", "message"]
+    index: int | None = None
+    name: str | None = None
+
+    def __str__(self) -> str:
+        places = {"system": "the system text", "message": f"message {self.index}", "model": "the model"}
+        return places.get(self.kind, f"tool {self.index} ({self.name})")
+
+
+class CacheCheck(Struct, frozen=True):
+    """`fall` is null unless both calls have a cache-read count."""
+
+    drop: bool
+    previous: int | None
+    current: int | None
+    fall: int | None
+    message: str
+    change: PrefixChange | None = None
+
+
+class CacheNotice(CacheCheck, frozen=True, kw_only=True):
+    model: str
+    level: Literal["info", "warning"]
+    ephemeral: bool
+
+
+class CacheNotices(Struct, frozen=True):
+    notices: list[CacheNotice]

@@ -1,7 +1,8 @@
 """What to do about a gateway's error, in words."""
 
 from tokensvc.calibration.fragments import MOST_INFLATION
-from tokensvc.feedback import ErrorKind, ErrorReading
+from tokensvc.feedback import ErrorReading
+from tokensvc.schemas.replies import ErrorKind
 
 _ADVICE: dict[ErrorKind, str] = {
     "context_overflow": "The prompt is too long. Summarize or cut the history, then send it again.",

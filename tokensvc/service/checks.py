@@ -4,13 +4,13 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tokensvc.checks import cache, summarize
-from tokensvc.checks.cache import DEFAULT_FALL, CacheCheck
-from tokensvc.checks.summarize import DEFAULT_THRESHOLD, Gauge, Situation, Size, SummaryCheck
+from tokensvc.checks.cache import DEFAULT_FALL
+from tokensvc.checks.summarize import DEFAULT_THRESHOLD, Gauge, Situation, Size
 from tokensvc.errors import InvalidInputError
 from tokensvc.feedback import Usage, read_cache_reads, read_usage
 from tokensvc.prompt import Prompt, parse_request
-from tokensvc.schemas.check_fields import CacheDropFields, SummarizeFields
-from tokensvc.schemas.fields import RouteFields
+from tokensvc.schemas.fields import CacheDropFields, RouteFields, SummarizeFields
+from tokensvc.schemas.replies import CacheCheck, SummaryCheck
 from tokensvc.schemas.validation import validated
 from tokensvc.service.counting import count_prompt
 from tokensvc.service.route import Route

@@ -7,12 +7,12 @@ from msgspec import msgpack
 
 from tokensvc.checks import context, events
 from tokensvc.checks.cache import DEFAULT_FALL
-from tokensvc.checks.context import ContextPlan
-from tokensvc.checks.edits import Rollback, Round, with_round
-from tokensvc.checks.events import CacheNotices, Watch
+from tokensvc.checks.edits import Round, with_round
+from tokensvc.checks.events import Watch
 from tokensvc.checks.history import History
 from tokensvc.errors import InvalidInputError
-from tokensvc.schemas.check_fields import ContextFields, EventsFields, RollbackFields
+from tokensvc.schemas.fields import ContextFields, EventsFields, RollbackFields
+from tokensvc.schemas.replies import CacheNotices, ContextPlan, Rollback
 from tokensvc.schemas.validation import valid_name, validated
 from tokensvc.service.checks import assess
 from tokensvc.service.route_book import RouteBook

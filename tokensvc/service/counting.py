@@ -5,7 +5,6 @@ from typing import Any
 
 from msgspec import UNSET
 
-from tokensvc.calibration.basis import Basis
 from tokensvc.calibration.estimate import estimate_request
 from tokensvc.calibration.fragments import content_of, round_fairly, weigh
 from tokensvc.counting import measure, measure_message, measure_text
@@ -13,7 +12,7 @@ from tokensvc.counting.measure import FragmentMeasure
 from tokensvc.errors import InvalidInputError
 from tokensvc.prompt import Prompt
 from tokensvc.schemas.fields import BatchFields, CountFields, SubjectFields
-from tokensvc.schemas.replies import BatchCount, Breakdown, Count
+from tokensvc.schemas.replies import Basis, BatchCount, Breakdown, Count
 from tokensvc.schemas.validation import validated
 from tokensvc.service.breakdown import break_down
 from tokensvc.service.route import Route

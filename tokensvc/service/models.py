@@ -6,13 +6,12 @@ from typing import Any
 from msgspec.structs import replace
 
 from tokensvc.calibration.estimate import fragment_budget
-from tokensvc.calibration.limits import LimitSource
 from tokensvc.calibration.observations import Override
 from tokensvc.catalog import Catalog
 from tokensvc.counting import load_tokenizer
 from tokensvc.errors import InvalidInputError
 from tokensvc.schemas.fields import OverrideFields
-from tokensvc.schemas.replies import ModelInfo, Sources
+from tokensvc.schemas.replies import LimitSource, ModelInfo, Sources
 from tokensvc.schemas.validation import valid_name, validated
 from tokensvc.service.draft import Write
 from tokensvc.service.route import Route

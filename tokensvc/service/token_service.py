@@ -8,22 +8,32 @@ from typing import Any, Self, Unpack
 
 from tokensvc.calibration.fragments import MOST_INFLATION
 from tokensvc.catalog import Catalog
-from tokensvc.checks.cache import CacheCheck
-from tokensvc.checks.context import ContextPlan
-from tokensvc.checks.edits import Rollback
-from tokensvc.checks.events import CacheNotices
-from tokensvc.checks.summarize import SummaryCheck
 from tokensvc.errors import InvalidInputError
-from tokensvc.schemas.check_fields import CacheDropFields, ContextFields, EventsFields, RollbackFields, SummarizeFields
-from tokensvc.schemas.fields import BatchFields, CountFields, ErrorFields, OverrideFields, UsageFields
+from tokensvc.schemas.fields import (
+    BatchFields,
+    CacheDropFields,
+    ContextFields,
+    CountFields,
+    ErrorFields,
+    EventsFields,
+    OverrideFields,
+    RollbackFields,
+    SummarizeFields,
+    UsageFields,
+)
 from tokensvc.schemas.replies import (
     BatchCount,
+    CacheCheck,
+    CacheNotices,
     CalibrationDetail,
     CalibrationList,
     CalibrationSummary,
+    ContextPlan,
     Count,
     ErrorReceipt,
     ModelInfo,
+    Rollback,
+    SummaryCheck,
     UsageReceipt,
 )
 from tokensvc.schemas.validation import valid_name
