@@ -18,6 +18,7 @@ lint: install $(NODE_MODULES)
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
+	.venv/bin/lint-imports
 	npm --prefix $(CLIENT) run lint
 
 # This also removes what is not asked for, so extras are named each time: EXTRAS="qwen postgres".

@@ -16,12 +16,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.optimize import lsq_linear
 
-from tokensvc.catalog import engines
 from tokensvc.catalog.families import UNKNOWN_FAMILY
 from tokensvc.catalog.fitted import STAND_INS_FILE, StandIn
-from tokensvc.catalog.vocabularies import known_vocabularies, locate_override
 from tokensvc.counting.features import TEXT_TRAITS
 from tokensvc.counting.traits import add_traits
+from tokensvc.tokenizing import engines
+from tokensvc.tokenizing.vocabularies import known_vocabularies, locate_override
 
 Array = NDArray[np.float64]
 

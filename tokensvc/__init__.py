@@ -6,11 +6,69 @@ The public names are those listed here and in `tokensvc.client`. Other modules m
 from typing import TYPE_CHECKING
 
 from tokensvc.errors import InvalidInputError, NotFoundError, StorageError, TokensvcError
+from tokensvc.schemas.replies import (
+    BatchCount,
+    Breakdown,
+    CacheCheck,
+    CacheNotice,
+    CacheNotices,
+    CalibrationDetail,
+    CalibrationList,
+    CalibrationSummary,
+    Concern,
+    ContextPlan,
+    Count,
+    Detail,
+    Drift,
+    ErrorReceipt,
+    FitPoint,
+    LearnedLimitInfo,
+    MessageShare,
+    ModelInfo,
+    ObservationInfo,
+    PrefixChange,
+    Rollback,
+    Sources,
+    SummaryCheck,
+    ToolShare,
+    UsageReceipt,
+)
 
 if TYPE_CHECKING:
     from tokensvc.service import TokenService
 
-__all__ = ["InvalidInputError", "NotFoundError", "StorageError", "TokenService", "TokensvcError"]
+__all__ = [
+    "BatchCount",
+    "Breakdown",
+    "CacheCheck",
+    "CacheNotice",
+    "CacheNotices",
+    "CalibrationDetail",
+    "CalibrationList",
+    "CalibrationSummary",
+    "Concern",
+    "ContextPlan",
+    "Count",
+    "Detail",
+    "Drift",
+    "ErrorReceipt",
+    "FitPoint",
+    "InvalidInputError",
+    "LearnedLimitInfo",
+    "MessageShare",
+    "ModelInfo",
+    "NotFoundError",
+    "ObservationInfo",
+    "PrefixChange",
+    "Rollback",
+    "Sources",
+    "StorageError",
+    "SummaryCheck",
+    "TokenService",
+    "TokensvcError",
+    "ToolShare",
+    "UsageReceipt",
+]
 
 
 def __getattr__(name: str) -> object:

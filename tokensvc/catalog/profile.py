@@ -6,13 +6,15 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from tokensvc.catalog import engines
 from tokensvc.catalog.families import UNKNOWN_FAMILY, Family, find_family
 from tokensvc.catalog.fitted import PRIORS_FILE, StandIn, read_priors, scopes, stand_ins
 from tokensvc.catalog.limits import find_limits
 from tokensvc.catalog.names import canonical
 from tokensvc.catalog.prior import Prior
-from tokensvc.catalog.vocabularies import (
+from tokensvc.errors import InvalidInputError
+from tokensvc.prompt import Format
+from tokensvc.tokenizing import engines
+from tokensvc.tokenizing.vocabularies import (
     Vocabulary,
     how_to_get,
     known_vocabularies,
@@ -20,8 +22,6 @@ from tokensvc.catalog.vocabularies import (
     locate_fetched,
     locate_override,
 )
-from tokensvc.errors import InvalidInputError
-from tokensvc.prompt import Format
 
 TokenizerSource = Literal["catalog", "stand-in", "override"]
 

@@ -2,8 +2,10 @@
 
 import click
 
-from tokensvc.catalog.fetch import fetch as fetch_tokenizer
-from tokensvc.catalog.vocabularies import fetched_folder, how_to_get, known_vocabularies, locate
+from tokensvc.catalog.names import canonical
+from tokensvc.tokenizing.fetch import fetch as fetch_tokenizer
+from tokensvc.tokenizing.fetch import find_repository
+from tokensvc.tokenizing.vocabularies import fetched_folder, how_to_get, known_vocabularies, locate
 
 
 @click.group()
@@ -31,5 +33,6 @@ def fetch(source: str, name: str | None, revision: str | None) -> None:
 
     SOURCE is a name from `list`, or OWNER/REPOSITORY. It is saved in $TOKENSVC_TOKENIZERS, or else your data folder.
     """
-    path = fetch_tokenizer(source, name, revision)
+    repository, known_name = find_repository(source)
+    path = fetch_tokenizer(repository, name or known_name or canonical(repository), revision)
     click.echo(f"Saved {path.parent.name} to {path}. A running service uses it after a restart.")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable, Iterator
 
 import msgspec
 
-from tokensvc.catalog import Profile, engines
+from tokensvc.catalog import Profile
 from tokensvc.counting.cache import RecentCache
 from tokensvc.counting.cores import map_on_cores
 from tokensvc.counting.features import KINDS
@@ -14,6 +14,7 @@ from tokensvc.counting.tally import Tally
 from tokensvc.counting.templates import TEMPLATES
 from tokensvc.prompt import Message, Part, Prompt, Reasoning, Result, Tool
 from tokensvc.prompt.digests import digest_of
+from tokensvc.tokenizing import engines
 
 _Counted = tuple[Counts, tuple[str, ...]]  # with the warnings that counting gave
 

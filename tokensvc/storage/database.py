@@ -12,7 +12,7 @@ from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 from sqlalchemy.sql.dml import Insert
 
 from tokensvc.errors import ContentionError, StorageError
-from tokensvc.storage import schema
+from tokensvc.storage import migrating
 from tokensvc.storage.engines import database_url, is_in_memory, open_engine
 from tokensvc.storage.waits import WAIT_SECONDS, slow_statements
 
@@ -120,13 +120,13 @@ class Database:
         while True:
             try:
                 with self.read() as connection:
-                    is_current = schema.is_current(connection)
+                    is_current = migrating.is_current(connection)
                 if self._is_sqlite:
                     with self._connect(alone=True) as connection:
                         connection.exec_driver_sql("PRAGMA journal_mode = WAL")
                 if not is_current:
                     with self.write() as connection, slow_statements():
-                        schema.migrate(connection)
+                        migrating.migrate(connection)
                 return
             except StorageError as error:
                 is_locked = isinstance(error.__cause__, OperationalError) and "lock" in str(error)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import tomllib
 from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
@@ -12,7 +13,6 @@ from msgspec import Struct
 from msgspec.structs import replace
 from platformdirs import user_data_path
 
-from tokensvc.catalog.resources import read_toml
 from tokensvc.errors import InvalidInputError
 
 TOKENIZER_FILE = "tokenizer.json"
@@ -22,7 +22,7 @@ VALID_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,99}")
 class Vocabulary(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     engine: Literal["tiktoken", "tekken", "ctok", "tokenizers"] = "tokenizers"
-    file: str = ""  # within `package` in the catalog's data, and absolute once located
+    file: str = ""  # within `package` in tokenizers.toml, and absolute once located
     version: str = ""  # ctok's version, or the stamp of a file that the user may replace
     pattern: str = ""
     sha256: str = ""
@@ -33,7 +33,7 @@ class Vocabulary(Struct, frozen=True, forbid_unknown_fields=True):
 
 @cache
 def known_vocabularies() -> dict[str, Vocabulary]:
-    tables = read_toml("tokenizers.toml")
+    tables = tomllib.loads(Path(__file__).with_name("tokenizers.toml").read_text(encoding="utf-8"))
     return {name: msgspec.convert({"name": name, **table}, Vocabulary) for name, table in tables.items()}
 
 

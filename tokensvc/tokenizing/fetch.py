@@ -1,22 +1,25 @@
-"""Download a tokenizer from a model hub. Nothing else in the catalog uses the network."""
+"""Download a tokenizer from a model hub. Counting itself never uses the network."""
 
 import tempfile
 from pathlib import Path
 
-from tokensvc.catalog import engines
-from tokensvc.catalog.names import canonical
-from tokensvc.catalog.vocabularies import TOKENIZER_FILE, VALID_NAME, Vocabulary, fetched_folder, known_vocabularies
 from tokensvc.errors import InvalidInputError
+from tokensvc.tokenizing import engines
+from tokensvc.tokenizing.vocabularies import TOKENIZER_FILE, VALID_NAME, Vocabulary, fetched_folder, known_vocabularies
 
 
-def fetch(source: str, name: str | None = None, revision: str | None = None) -> Path:
-    """Store the tokenizer of a repository, or of a known name's, and give its path. A failure changes nothing."""
+def find_repository(source: str) -> tuple[str, str | None]:
+    """The repository that `source` names, and the known tokenizer that it holds, if any."""
     hubs = {known.name: known.hub for known in known_vocabularies().values() if known.hub}
     repository = hubs.get(source.lower(), source)
     if "/" not in repository:
         raise InvalidInputError("source", f"expected OWNER/REPOSITORY or one of {', '.join(hubs)}")
-    family_name = next((known for known, hub in hubs.items() if hub.lower() == repository.lower()), None)
-    name = (name or family_name or canonical(repository)).lower()
+    return repository, next((name for name, hub in hubs.items() if hub.lower() == repository.lower()), None)
+
+
+def fetch(repository: str, name: str, revision: str | None = None) -> Path:
+    """Store a repository's tokenizer under `name`, and give its path. A failure changes nothing."""
+    name = name.lower()
     if not VALID_NAME.fullmatch(name):
         raise InvalidInputError("name", "may hold only letters, digits, dots, hyphens and underscores")
     target = fetched_folder() / name / TOKENIZER_FILE

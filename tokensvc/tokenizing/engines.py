@@ -14,9 +14,9 @@ from typing import Any
 
 import msgspec
 
-from tokensvc.catalog import claude
-from tokensvc.catalog.vocabularies import Vocabulary
 from tokensvc.errors import InvalidInputError
+from tokensvc.tokenizing import claude
+from tokensvc.tokenizing.vocabularies import Vocabulary
 
 MAX_TOKENIZER_BYTES = 256 * 2**20
 

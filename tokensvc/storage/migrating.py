@@ -6,7 +6,9 @@ from sqlalchemy import Connection, inspect, text
 
 from tokensvc.errors import StorageError
 
-_MIGRATIONS = Path(__file__).parent.parent / "migrations"
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries the migrations inside the package. In a checkout they are beside it.
+_MIGRATIONS = (_PACKAGE if (_PACKAGE / "migrations" / "env.py").exists() else _PACKAGE.parent) / "migrations"
 _POSTGRES_LOCK = 0x746F6B656E737663  # "tokensvc"
 
 
@@ -35,6 +37,4 @@ def migrate(connection: Connection, revision: str = "head") -> None:
 
     if connection.dialect.name == "postgresql":
         connection.execute(text("SELECT pg_advisory_xact_lock(:key)"), {"key": _POSTGRES_LOCK})
-    config = Config(attributes={"connection": connection})
-    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
-    command.upgrade(config, revision)
+    command.upgrade(Config(_MIGRATIONS / "alembic.ini", attributes={"connection": connection}), revision)

@@ -1,0 +1,1 @@
+"""Find a vocabulary and count text with it."""
