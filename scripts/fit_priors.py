@@ -27,7 +27,7 @@ from tokensvc.catalog.families import UNKNOWN_FAMILY
 from tokensvc.catalog.fitted import PRIORS_FILE, Adjustment, scopes
 from tokensvc.counting import measure
 from tokensvc.counting.features import KINDS
-from tokensvc.prompt import parse_request
+from tokensvc.formats import parse_request
 
 FITTED = ("tool_schemas", *(name for name, kind in KINDS.items() if kind == "framing" and name != "markup"))
 # Of explanations that fit equally well, prefer the one that changes the least: a cost of some requests to a cost of

@@ -19,8 +19,9 @@ with atheris.instrument_imports(include=["tokensvc"]):
     import tokensvc
     from tokensvc.catalog import Catalog
     from tokensvc.counting import measure
-    from tokensvc.feedback import read_cache_reads, read_error, read_usage
-    from tokensvc.prompt import parse_message, parse_request
+    from tokensvc.feedback import read_error
+    from tokensvc.formats import parse_message, parse_request
+    from tokensvc.formats.usage import read_cache_reads, read_usage
 
 ODD_VALUES = (None, True, "", "\ud800", 0, -1, 0.5, 4096, 200_000, 2**31, 10**400, 1e300, float("nan"), float("inf"))
 MARKS = (*"{}[]()'\":,.;+-/<>=\\\n", "\\u003e", "data:", "4096", "200,000", "128k", "9" * 30)

@@ -4,7 +4,7 @@ import pytest
 
 from tokensvc.catalog import Catalog
 from tokensvc.counting import measure
-from tokensvc.prompt import parse_request
+from tokensvc.formats import parse_request
 
 
 @pytest.fixture(autouse=True)

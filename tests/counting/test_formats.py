@@ -8,7 +8,7 @@ from tokensvc.catalog import Catalog
 from tokensvc.counting import measure, measure_message
 from tokensvc.counting.features import KINDS
 from tokensvc.errors import InvalidInputError
-from tokensvc.prompt import Call, Result, detect_format, parse_message, parse_request
+from tokensvc.formats import Call, Result, detect_format, parse_message, parse_request
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 TOOL = {"name": "weather", "description": "Today's weather"}

@@ -3,7 +3,7 @@ import pytest
 from tokensvc.catalog import Catalog
 from tokensvc.counting import measure, measure_text
 from tokensvc.counting.templates import BREAK, CONTROL, TEMPLATES
-from tokensvc.prompt import Call, Tool, parse_request, text_prompt
+from tokensvc.formats import Call, Tool, parse_request, text_prompt
 
 SCHEMA = {
     "type": "object",

@@ -11,7 +11,7 @@ from tiktoken_ext import openai_public
 
 from tokensvc.catalog import Catalog
 from tokensvc.counting import measure_message, measure_text
-from tokensvc.prompt import parse_message
+from tokensvc.formats import parse_message
 
 PIECES = [" ", "  ", "\n", "\r\n", "\t", "'s", "'", "the", "The", "HTTP", "a", "camelCase", "_", ".", "/", "(", '"']
 PIECES += [

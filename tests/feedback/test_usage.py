@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.feedback import read_cache_reads, read_error, read_usage
+from tokensvc.feedback import read_error
+from tokensvc.formats.usage import read_cache_reads, read_usage
 
 CHAT = {"prompt_tokens": 1000, "completion_tokens": 50, "prompt_tokens_details": {"cached_tokens": 300}}
 ANTHROPIC = {

@@ -10,7 +10,7 @@ from tokensvc.api import dropins_shapes as shapes
 from tokensvc.api.calls import HttpRequest, call_counting, service_of
 from tokensvc.api.problems import problem_of
 from tokensvc.errors import InvalidInputError
-from tokensvc.prompt import Format
+from tokensvc.formats import Format
 from tokensvc.schemas.replies import Count
 from tokensvc.schemas.validation import validated
 

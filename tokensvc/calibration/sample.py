@@ -6,7 +6,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from tokensvc.counting.measure import MEASURE_VERSION, Block, Counts, Measure
-from tokensvc.prompt import Format
+from tokensvc.formats import Format
 
 _MODULUS = 2**61 - 1
 _MULTIPLIER = 0x1B873593CC9E2D51

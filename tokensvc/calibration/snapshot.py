@@ -18,7 +18,7 @@ from tokensvc.calibration.scorecard import Scorecard
 from tokensvc.calibration.terms import TERMS
 from tokensvc.catalog import Profile
 from tokensvc.counting.measure import MEASURE_VERSION
-from tokensvc.prompt import Format
+from tokensvc.formats import Format
 
 
 class Snapshot(Struct, frozen=True):

@@ -12,7 +12,7 @@ from tokensvc.catalog.limits import find_limits
 from tokensvc.catalog.names import canonical
 from tokensvc.catalog.prior import Prior
 from tokensvc.errors import InvalidInputError
-from tokensvc.prompt import Format
+from tokensvc.formats import Format
 from tokensvc.tokenizing import engines
 from tokensvc.tokenizing.vocabularies import (
     Vocabulary,

@@ -2,7 +2,7 @@
 
 from itertools import zip_longest
 
-from tokensvc.prompt import Message, Prompt
+from tokensvc.formats import Message, Prompt
 from tokensvc.schemas.replies import CacheCheck, PrefixChange
 
 DEFAULT_FALL = 4096

@@ -13,7 +13,7 @@ from tokensvc.checks.edits import Basis, Cut, Edits, Replacement, Round
 from tokensvc.checks.history import History, fingerprint
 from tokensvc.checks.reads import repeated_reads
 from tokensvc.checks.summarize import Gauge, Situation, Size, cannot_help, check_summarize, remedy
-from tokensvc.prompt import Media, Prompt, parse_request
+from tokensvc.formats import Media, Prompt, parse_request
 from tokensvc.schemas.replies import Action, ContextPlan, SummaryCheck
 
 # Every edit breaks the prompt cache, so one that frees less than this is not worth stopping at.

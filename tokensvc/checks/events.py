@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 
 from tokensvc.checks.cache import check_cache_drop
 from tokensvc.checks.history import fingerprint
-from tokensvc.feedback import read_cache_reads
+from tokensvc.formats.usage import read_cache_reads
 from tokensvc.schemas.fields import Event
 from tokensvc.schemas.replies import CacheNotice
 

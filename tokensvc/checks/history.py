@@ -6,8 +6,8 @@ from typing import Any
 
 from tokensvc.checks.wire import Wire
 from tokensvc.errors import InvalidInputError
-from tokensvc.prompt import Call, Format, Message, Result, parse_request
-from tokensvc.prompt.digests import digest_of
+from tokensvc.formats import Call, Format, Message, Result, parse_request
+from tokensvc.formats.digests import digest_of
 
 _LIST_KEYS: dict[Format, str] = {"gemini": "contents", "openai-responses": "input"}
 _KEPT_HEAD = 2

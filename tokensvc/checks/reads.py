@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tokensvc.checks import wire
 from tokensvc.checks.history import History
 from tokensvc.checks.wire import Wire
-from tokensvc.prompt import Call, Format, Result
+from tokensvc.formats import Call, Format, Result
 
 READ_NOTICE = "[Older copy of this file left out. A later read shows it.]"
 

@@ -7,8 +7,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tokensvc.calibration.limits import Limit
-from tokensvc.feedback import Usage
-from tokensvc.prompt import Prompt
+from tokensvc.formats import Prompt
+from tokensvc.formats.usage import Usage
 from tokensvc.schemas.fields import Policy
 from tokensvc.schemas.replies import Keep, SummaryCheck
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from tokensvc.prompt import Format
+from tokensvc.formats import Format
 
 Wire = Mapping[str, Any]
 

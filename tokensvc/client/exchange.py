@@ -7,9 +7,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tokensvc.client.replies import ReplyReader
 from tokensvc.feedback import read_error
-from tokensvc.prompt import Format
+from tokensvc.formats import Format
+from tokensvc.formats.streams import ReplyReader
 
 _FORMATS: dict[str, Format] = {
     "/chat/completions": "openai-chat",

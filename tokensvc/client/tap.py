@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from tokensvc.client.exchange import Exchange, format_of, keys_in
-from tokensvc.client.replies import ReplyReader
 from tokensvc.errors import InvalidInputError
+from tokensvc.formats.streams import ReplyReader
 
 Submit = Callable[[Exchange], None]
 

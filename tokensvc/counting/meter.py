@@ -12,8 +12,8 @@ from tokensvc.counting.measure import Block, Counts, FragmentMeasure, Measure
 from tokensvc.counting.pdfs import limit_documents
 from tokensvc.counting.tally import Tally
 from tokensvc.counting.templates import TEMPLATES
-from tokensvc.prompt import Message, Part, Prompt, Reasoning, Result, Tool
-from tokensvc.prompt.digests import digest_of
+from tokensvc.formats import Message, Part, Prompt, Reasoning, Result, Tool
+from tokensvc.formats.digests import digest_of
 from tokensvc.tokenizing import engines
 
 _Counted = tuple[Counts, tuple[str, ...]]  # with the warnings that counting gave

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.prompt import Media, Part, Prompt, Result
+from tokensvc.formats import Media, Part, Prompt, Result
 
 if TYPE_CHECKING:
     from pypdf import PageObject

@@ -6,12 +6,12 @@ from typing import Any
 
 from tokensvc.catalog import Profile
 from tokensvc.counting.images import USUAL_SIZE, image_size, image_tokens
+from tokensvc.counting.json_schema import References, decode
 from tokensvc.counting.pdfs import read_pdf
-from tokensvc.counting.schemas import References, decode
 from tokensvc.counting.templates import BREAK, CONTROL, TEMPLATES
 from tokensvc.counting.traits import add_traits
-from tokensvc.prompt import Call, Media, Part, Reasoning, Result, Tool, Unknown
-from tokensvc.prompt.media import decode_base64
+from tokensvc.formats import Call, Media, Part, Reasoning, Result, Tool, Unknown
+from tokensvc.formats.media import decode_base64
 from tokensvc.tokenizing import engines
 
 # Guesses for what a body does not show. Each is also its own standard deviation.

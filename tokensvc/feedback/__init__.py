@@ -1,6 +1,5 @@
-"""Read what providers say back: usage reports and error bodies."""
+"""Read providers' error bodies."""
 
-from tokensvc.feedback.error import ErrorReading, read_error
-from tokensvc.feedback.usage import Usage, read_cache_reads, read_usage
+from tokensvc.feedback.error import ErrorKind, ErrorReading, read_error
 
-__all__ = ["ErrorReading", "Usage", "read_cache_reads", "read_error", "read_usage"]
+__all__ = ["ErrorKind", "ErrorReading", "read_error"]

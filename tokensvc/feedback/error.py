@@ -6,7 +6,7 @@ import msgspec
 
 from tokensvc.feedback.error_numbers import JOINT_SUBJECT, Role, normalize, quantities
 from tokensvc.feedback.error_text import unwrap
-from tokensvc.feedback.usage_fields import MAX_COUNT
+from tokensvc.formats.usage_figures import MAX_COUNT
 from tokensvc.schemas.replies import ErrorKind
 
 

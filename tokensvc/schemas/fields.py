@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Required, TypedDict
 
 from msgspec import Meta
 
-from tokensvc.prompt import Format
+from tokensvc.formats import Format
 
 MOST_NAME_CHARACTERS = 256
 MOST_BATCH_ITEMS = 50_000

@@ -6,7 +6,7 @@ from tokensvc.calibration.fragments import content_of, weigh
 from tokensvc.calibration.sample import Sample, add_counts
 from tokensvc.calibration.terms import corrected_weights
 from tokensvc.counting.measure import Counts, Measure
-from tokensvc.prompt import Prompt
+from tokensvc.formats import Prompt
 from tokensvc.schemas.replies import Breakdown, Detail, MessageShare, ToolShare
 from tokensvc.service.route import Route
 

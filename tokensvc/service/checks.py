@@ -7,8 +7,8 @@ from tokensvc.checks import cache, summarize
 from tokensvc.checks.cache import DEFAULT_FALL
 from tokensvc.checks.summarize import DEFAULT_THRESHOLD, Gauge, Situation, Size
 from tokensvc.errors import InvalidInputError
-from tokensvc.feedback import Usage, read_cache_reads, read_usage
-from tokensvc.prompt import Prompt, parse_request
+from tokensvc.formats import Prompt, parse_request
+from tokensvc.formats.usage import Usage, read_cache_reads, read_usage
 from tokensvc.schemas.fields import CacheDropFields, RouteFields, SummarizeFields
 from tokensvc.schemas.replies import CacheCheck, SummaryCheck
 from tokensvc.schemas.validation import validated

@@ -10,7 +10,7 @@ from tokensvc.calibration.fragments import content_of, round_fairly, weigh
 from tokensvc.counting import measure, measure_message, measure_text
 from tokensvc.counting.measure import FragmentMeasure
 from tokensvc.errors import InvalidInputError
-from tokensvc.prompt import Prompt
+from tokensvc.formats import Prompt
 from tokensvc.schemas.fields import BatchFields, CountFields, SubjectFields
 from tokensvc.schemas.replies import Basis, BatchCount, Breakdown, Count
 from tokensvc.schemas.validation import validated

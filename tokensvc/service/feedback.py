@@ -10,8 +10,9 @@ from tokensvc.calibration.sample import Sample, add_counts
 from tokensvc.counting import measure
 from tokensvc.counting.measure import Measure
 from tokensvc.errors import InvalidInputError
-from tokensvc.feedback import read_error, read_usage
-from tokensvc.prompt import Prompt
+from tokensvc.feedback import read_error
+from tokensvc.formats import Prompt
+from tokensvc.formats.usage import read_usage
 from tokensvc.schemas.fields import MOST_TOKENS, ErrorFields, FeedbackFields, UsageFields
 from tokensvc.schemas.replies import ErrorReceipt, UsageReceipt
 from tokensvc.schemas.validation import valid_name, validated

@@ -12,7 +12,7 @@ from tokensvc.catalog import Catalog, Profile
 from tokensvc.counting import load_tokenizer
 from tokensvc.counting.measure import Measure
 from tokensvc.errors import InvalidInputError
-from tokensvc.prompt import Prompt
+from tokensvc.formats import Prompt
 from tokensvc.storage import routes as stored
 from tokensvc.storage.routes import RouteKey
 

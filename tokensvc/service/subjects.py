@@ -6,7 +6,7 @@ from typing import Any, get_args
 from msgspec import Struct
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.prompt import Format, Prompt, parse_message, parse_request, text_prompt
+from tokensvc.formats import Format, Prompt, parse_message, parse_request, text_prompt
 from tokensvc.schemas.fields import MOST_TOKENS, RouteFields, SubjectFields
 from tokensvc.schemas.validation import valid_name
 from tokensvc.storage.routes import RouteKey

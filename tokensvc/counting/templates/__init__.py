@@ -2,7 +2,7 @@
 
 from tokensvc.counting.templates.base import BREAK, CONTROL, Template
 from tokensvc.counting.templates.claude import Claude
-from tokensvc.counting.templates.gemini import Gemini3, Gemini20, Gemini25
+from tokensvc.counting.templates.google import Gemini3, Gemini20, Gemini25
 from tokensvc.counting.templates.open_weights import BareJson, CompactJson, DeepSeek, JsonCalls
 from tokensvc.counting.templates.openai import Gpt4, Gpt4o, Harmony, OllamaHarmony, OpenAI
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from tokensvc.counting.schemas import compact, decode, spaced
-from tokensvc.prompt import Call, Result, Tool
+from tokensvc.counting.json_schema import compact, decode, spaced
+from tokensvc.formats import Call, Result, Tool
 
 # Two Unicode noncharacters. The first stands for one special token of a template, whatever the tokenizer.
 CONTROL = "\ufdd0"

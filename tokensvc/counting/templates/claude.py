@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tokensvc.counting.schemas import spaced
+from tokensvc.counting.json_schema import spaced
 from tokensvc.counting.templates.base import Template, arguments_of, function_json
-from tokensvc.prompt import Call, Tool
+from tokensvc.formats import Call, Tool
 
 
 class Claude(Template):

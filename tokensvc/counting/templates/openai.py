@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tokensvc.counting.schemas import compact, decode, list_of, properties, text_of, variants, without
+from tokensvc.counting.json_schema import compact, decode, list_of, properties, text_of, variants, without
 from tokensvc.counting.templates.base import BREAK, Template, arguments_of
-from tokensvc.prompt import Call, Result, Tool
+from tokensvc.formats import Call, Result, Tool
 
 # Keywords of a response schema that constrain decoding and are not shown to the model.
 _ENFORCED_UNSEEN = ("additionalProperties", "required", "$schema", "minimum", "maximum", "minItems", "maxItems")

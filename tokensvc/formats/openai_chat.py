@@ -1,9 +1,9 @@
 """OpenAI's Chat Completions, with the extensions of compatible servers."""
 
-from tokensvc.prompt.blocks import read_content, read_output
-from tokensvc.prompt.fields import Json, child, json_text, objects, output_tokens, require, string
-from tokensvc.prompt.model import Call, Message, Part, Prompt, Reasoning, Result
-from tokensvc.prompt.shared import arrange, forced_tool, read_response_schema, read_tools, thinking_mode, tool_choice
+from tokensvc.formats.blocks import read_content, read_output
+from tokensvc.formats.prompt import Call, Message, Part, Prompt, Reasoning, Result
+from tokensvc.formats.reading import Json, child, json_text, objects, output_tokens, require, string
+from tokensvc.formats.shared import arrange, forced_tool, read_response_schema, read_tools, thinking_mode, tool_choice
 
 
 def read_request(body: Json, path: str) -> Prompt:

@@ -1,9 +1,9 @@
 """Anthropic's Messages API."""
 
-from tokensvc.prompt.fields import Json, child, objects, output_tokens, require
-from tokensvc.prompt.model import Prompt
-from tokensvc.prompt.openai_chat import read_message
-from tokensvc.prompt.shared import (
+from tokensvc.formats.openai_chat import read_message
+from tokensvc.formats.prompt import Prompt
+from tokensvc.formats.reading import Json, child, objects, output_tokens, require
+from tokensvc.formats.shared import (
     arrange,
     forced_tool,
     read_response_schema,

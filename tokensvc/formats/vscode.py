@@ -1,10 +1,10 @@
 """VS Code's language-model messages, with each part tagged by `type`."""
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.prompt.blocks import read_content
-from tokensvc.prompt.fields import Json, objects, require, string
-from tokensvc.prompt.model import Message, Prompt
-from tokensvc.prompt.shared import arrange, read_tools
+from tokensvc.formats.blocks import read_content
+from tokensvc.formats.prompt import Message, Prompt
+from tokensvc.formats.reading import Json, objects, require, string
+from tokensvc.formats.shared import arrange, read_tools
 
 _ROLES = {1: "user", 2: "assistant", 3: "system"}
 _TOOL_MODE_REQUIRED = 2

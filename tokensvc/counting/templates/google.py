@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
-from tokensvc.counting.schemas import compact, decode, list_of, properties, rewrite, text_of, variants
+from tokensvc.counting.json_schema import compact, decode, list_of, properties, rewrite, text_of, variants
 from tokensvc.counting.templates.base import BREAK, CONTROL, Template, arguments_of
-from tokensvc.prompt import Call, Result, Tool
+from tokensvc.formats import Call, Result, Tool
 
 _UNSHOWN = ("title", "additionalProperties", "default", "$schema")
 _PYTHON_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}

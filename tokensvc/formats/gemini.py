@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.prompt.blocks import MAX_CONTENT_DEPTH
-from tokensvc.prompt.fields import Json, as_object, child, json_text, objects, output_tokens, require, string
-from tokensvc.prompt.media import inline, media_kind
-from tokensvc.prompt.model import Call, Media, Message, Part, Prompt, Reasoning, Result, Tool, Unknown
-from tokensvc.prompt.shared import arrange, read_function, tool_choice
+from tokensvc.formats.blocks import MAX_CONTENT_DEPTH
+from tokensvc.formats.media import inline, media_kind
+from tokensvc.formats.prompt import Call, Media, Message, Part, Prompt, Reasoning, Result, Tool, Unknown
+from tokensvc.formats.reading import Json, as_object, child, json_text, objects, output_tokens, require, string
+from tokensvc.formats.shared import arrange, read_function, tool_choice
 
 _SNAKE_JOINT = re.compile(r"_([a-z])")
 _PART_SETTINGS = {"thought", "thoughtSignature", "videoMetadata", "mediaResolution", "partMetadata"}

@@ -6,7 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.feedback.usage_fields import (
+from tokensvc.formats.usage_figures import (
     CACHE_READ,
     CACHE_WRITE,
     INPUT,

@@ -2,7 +2,7 @@
 
 import base64
 
-from tokensvc.prompt.model import Media, MediaKind, Part
+from tokensvc.formats.prompt import Media, MediaKind, Part
 
 _KINDS: dict[str, MediaKind] = {"image": "image", "audio": "audio", "video": "video"}
 _TEXT_SUFFIXES = ("json", "xml", "yaml", "javascript")

@@ -4,9 +4,9 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
-from tokensvc.prompt.blocks import read_content
-from tokensvc.prompt.fields import Json, child, json_text, objects, string
-from tokensvc.prompt.model import Call, Message, Part, Result, Thinking, Tool, ToolChoice
+from tokensvc.formats.blocks import read_content
+from tokensvc.formats.prompt import Call, Message, Part, Result, Thinking, Tool, ToolChoice
+from tokensvc.formats.reading import Json, child, json_text, objects, string
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "schema", "format")
 _TOOL_CHOICES: dict[str, ToolChoice] = {

@@ -1,10 +1,10 @@
 """OpenAI's Responses API. Each input item is one message."""
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.prompt.blocks import read_content, read_output, unknown
-from tokensvc.prompt.fields import Json, child, json_text, objects, output_tokens, require, string
-from tokensvc.prompt.model import Call, Message, Prompt, Reasoning, Result
-from tokensvc.prompt.shared import (
+from tokensvc.formats.blocks import read_content, read_output, unknown
+from tokensvc.formats.prompt import Call, Message, Prompt, Reasoning, Result
+from tokensvc.formats.reading import Json, child, json_text, objects, output_tokens, require, string
+from tokensvc.formats.shared import (
     arrange,
     forced_tool,
     read_response_schema,

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.prompt import anthropic, gemini, openai_chat, openai_responses, vscode
-from tokensvc.prompt.fields import Json, as_object
-from tokensvc.prompt.model import Format, Message, Prompt
-from tokensvc.prompt.shared import arrange
+from tokensvc.formats import anthropic, gemini, openai_chat, openai_responses, vscode
+from tokensvc.formats.prompt import Format, Message, Prompt
+from tokensvc.formats.reading import Json, as_object
+from tokensvc.formats.shared import arrange
 
 _REQUEST_READERS: dict[Format, Callable[[Json, str], Prompt]] = {
     "openai-chat": openai_chat.read_request,

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.prompt.fields import Json, as_object, child, json_text, string, wrong_type
-from tokensvc.prompt.media import from_url, inline
-from tokensvc.prompt.model import Call, Media, MediaKind, Part, Reasoning, Result, Unknown
+from tokensvc.formats.media import from_url, inline
+from tokensvc.formats.prompt import Call, Media, MediaKind, Part, Reasoning, Result, Unknown
+from tokensvc.formats.reading import Json, as_object, child, json_text, string, wrong_type
 
 MAX_CONTENT_DEPTH = 32
 
