@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from tests.tokenizers import write_tokenizer
 from tokensvc.counting import measure_text
 from tokensvc.errors import InvalidInputError
 
@@ -74,7 +75,7 @@ def test_unknown_models_and_stand_ins_warn(catalog):
 
 
 @pytest.mark.parametrize("give_folder", [False, True])
-def test_an_override_replaces_the_stand_in_and_its_slopes(catalog, tmp_path, write_tokenizer, give_folder):
+def test_an_override_replaces_the_stand_in_and_its_slopes(catalog, tmp_path, give_folder):
     file = write_tokenizer(tmp_path / "mine")
     profile = catalog.profile("gemini-2.5-pro", tokenizer=str(file.parent if give_folder else file))
     assert (profile.tokenizer_source, profile.warnings, profile.prior(None).text_error) == ("override", (), 0)
@@ -85,7 +86,7 @@ def test_an_override_replaces_the_stand_in_and_its_slopes(catalog, tmp_path, wri
 
 
 @pytest.mark.parametrize(("name", "model"), [("gemma3", "gemini-3-pro"), ("acme-7b", "Acme/ACME-7B")])
-def test_a_fetched_tokenizer_is_picked_up(catalog, fetched, write_tokenizer, name, model):
+def test_a_fetched_tokenizer_is_picked_up(catalog, fetched, name, model):
     write_tokenizer(fetched / name)
     profile = catalog.profile(model)
     assert (profile.tokenizer, profile.tokenizer_source) == (name, "catalog")

@@ -7,12 +7,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from click.testing import CliRunner
 
+from tests.tokenizers import write_tokenizer
 from tokensvc.cli.tokenizers import tokenizers
 from tokensvc.counting import measure_text
 
 
 @pytest.fixture
-def fetch(tmp_path, write_tokenizer):
+def fetch(tmp_path):
     """Runs `tokensvc tokenizers fetch` against a hub on loopback."""
     repositories = {"google/gemma-3-1b-it": write_tokenizer(tmp_path / "hub").read_bytes(), "acme/broken": b"{}"}
 

@@ -43,6 +43,8 @@ class Override(Struct, frozen=True, tag="override", omit_defaults=True):
     context_window: int | None = None
     max_input_tokens: int | None = None
     sets_limit: bool = False
+    family: str | None = None
+    editor_family: str | None = None  # what an editor said of an unknown id; `family` comes first
 
 
 class Reset(Struct, frozen=True, tag="reset"):

@@ -14,7 +14,7 @@ from tokensvc.calibration.sample import Sample
 from tokensvc.calibration.scorecard import Score, Scorecard
 from tokensvc.calibration.terms import TEXT, corrected_weights
 from tokensvc.catalog import Profile
-from tokensvc.counting.measure import MEASURE_VERSION, Counts
+from tokensvc.counting.measure import Counts
 from tokensvc.schemas.replies import Drift
 
 # Raise this when learning changes, so that routes are refitted from their observations.
@@ -32,7 +32,7 @@ _TRUNCATED = "the reported size is far below the request's own text, so the gate
 _TOO_LARGE = "the reported size is too far above the request to be its size; it may be a sum over several calls"
 _OUTLIER = "the reported size is far from what this route has been reporting; it counts if later reports agree"
 _TOOL_READ_MORE = "the reported size seems to include what one of the provider's own tools read during the call"
-_OTHER_TOKENIZER = "the request was measured with a tokenizer that the route no longer uses"
+_OTHER_TOKENIZER = "the request was measured with a tokenizer or family that the route no longer uses"
 
 
 class RouteState(Struct, frozen=True):
@@ -67,30 +67,28 @@ class RouteState(Struct, frozen=True):
         return round(weigh(text, corrected) / (weigh(text, prior.weights) or 1.0), 4)
 
     def after(self, observation: Observation, profile: Profile) -> tuple["RouteState", Outcome]:
-        """`profile` is the one in force once an override has been applied."""
         match observation:
             case Report():
                 state, outcome = self._after_report(observation, profile)
             case Overflow():
                 state, outcome = self._after_overflow(observation, profile)
             case Override():
-                return self._after_override(observation, profile), Outcome()
+                limits = Limits() if observation.sets_limit else self.limits
+                return replace(self, override=observation, limits=limits), Outcome()
             case Reset():
                 fragments = self.fragments.forgotten(observation.at)
                 return replace(self.unlearned(profile), override=self.override, fragments=fragments), Outcome()
         return replace(state, scorecard=replace(state.scorecard, updated_at=observation.at)), outcome
 
-    def _after_override(self, override: Override, profile: Profile) -> "RouteState":
-        state = self
-        if override.tokenizer != self.override.tokenizer:
-            # Slopes belong to the tokenizer that they were learned with. Limits are in the gateway's own tokens.
-            state = replace(
-                self.unlearned(profile),
-                limits=self.limits,
-                fragments=self.fragments.forgotten(override.at, tokenizer_changed=True),
-                scorecard=replace(self.scorecard, recent=()),
-            )
-        return replace(state, override=override, limits=Limits() if override.sets_limit else state.limits)
+    def restarted(self, profile: Profile, at: int) -> "RouteState":
+        """For a new profile. Slopes belong to the old one, and limits are in the gateway's own tokens."""
+        return replace(
+            self.unlearned(profile),
+            override=self.override,
+            limits=self.limits,
+            fragments=self.fragments.forgotten(at, tokenizer_changed=True),
+            scorecard=replace(self.scorecard, recent=()),
+        )
 
     def _after_report(self, report: Report, profile: Profile) -> tuple["RouteState", Outcome]:
         state, size = self, report.prompt_tokens
@@ -154,7 +152,7 @@ class RouteState(Struct, frozen=True):
         outcome = Outcome(reported=size, raw=raw, predicted=predicted, bound=bound)
         if size is None or unusable:
             return self._set_aside(outcome, unusable)
-        if (sample.tokenizer, sample.version) != (profile.tokenizer, MEASURE_VERSION):
+        if not sample.was_measured_with(profile):
             return self._set_aside(outcome, _OTHER_TOKENIZER)
         # Tools and media can cost next to nothing on some gateways. Text cannot.
         text = prediction.terms[TEXT] if sample.raw is None else _LEAST_TEXT_IN_RAW * raw

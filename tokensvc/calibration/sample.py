@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from tokensvc.catalog import Profile
 from tokensvc.counting.measure import MEASURE_VERSION, Block, Counts, Measure
 from tokensvc.formats import Format
 
@@ -71,10 +72,28 @@ class Sample(Struct, frozen=True, omit_defaults=True, gc=False):
     # Some prefixes of the messages, shortest first. The last is all of them.
     prefixes: tuple[Stretch, ...] = ()
     reserved_output: int = 0
+    tokenizer_version: str = ""
+    chosen_family: str = ""
 
     @classmethod
-    def of_raw(cls, raw: int, tokenizer: str) -> "Sample":
-        return cls(tokenizer, MEASURE_VERSION, {}, raw=raw)
+    def of_raw(cls, raw: int, profile: Profile) -> "Sample":
+        return cls(
+            profile.tokenizer,
+            MEASURE_VERSION,
+            {},
+            raw=raw,
+            tokenizer_version=profile.vocabulary.version,
+            chosen_family=profile.chosen_family,
+        )
+
+    def was_measured_with(self, profile: Profile) -> bool:
+        """The first release stored no tokenizer version."""
+        return (
+            self.version == MEASURE_VERSION
+            and self.tokenizer == profile.tokenizer
+            and self.tokenizer_version in ("", profile.vocabulary.version)
+            and self.chosen_family == profile.chosen_family
+        )
 
     def is_doubtful(self, raw: float) -> bool:
         """Whether a share of the request that matters, such as encrypted reasoning, could only be guessed."""
@@ -97,7 +116,7 @@ class Sample(Struct, frozen=True, omit_defaults=True, gc=False):
 
 
 def take_sample(
-    measure: Measure, tokenizer: str, format: Format, reserved_output: int, is_known: Callable[[int], bool]
+    measure: Measure, profile: Profile, format: Format, reserved_output: int, is_known: Callable[[int], bool]
 ) -> Sample:
     """Keeping every prefix would make storage grow with the square of a conversation's length. So keep those at
     powers of two, the newest few, and the longest ones that the route already knows."""
@@ -128,7 +147,7 @@ def take_sample(
         for feature, count in own.items():
             counts[feature] = counts.get(feature, 0.0) + count
     return Sample(
-        tokenizer,
+        profile.tokenizer,
         MEASURE_VERSION,
         {feature: float(count) for feature, count in counts.items() if count},
         format,
@@ -137,6 +156,8 @@ def take_sample(
         system=heads["system"],
         prefixes=tuple(prefixes),
         reserved_output=reserved_output,
+        tokenizer_version=profile.vocabulary.version,
+        chosen_family=profile.chosen_family,
     )
 
 

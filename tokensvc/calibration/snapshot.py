@@ -71,6 +71,7 @@ def encode_snapshot(state: RouteState, profile: Profile) -> bytes:
 def _fingerprint(profile: Profile) -> bytes:
     priors = [profile.prior(format) for format in (None, *get_args(Format))]
     premises = [LEARNER_VERSION, MEASURE_VERSION, TERMS, profile.tokenizer, priors]
+    premises += [profile.vocabulary.version, profile.chosen_family]
     return sha256(msgspec.json.encode(premises, order="deterministic", enc_hook=dict)).digest()
 
 

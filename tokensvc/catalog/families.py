@@ -7,6 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from tokensvc.catalog.names import canonical
 from tokensvc.catalog.resources import read_toml
 
 UNKNOWN_FAMILY = "unknown"
@@ -87,9 +88,19 @@ def families() -> dict[str, Family]:
     return msgspec.convert(tables, dict[str, Family])
 
 
-def find_family(name: str, written: str) -> Family:
+def family_of(model: str, gateway: str) -> Family:
     """The last family that matches, as the file goes from the general to the particular."""
+    name, written = canonical(model), f"{gateway} {model}".lower()
     for family in reversed(families().values()):
         if family.match and re.search(family.match, name) and re.search(family.gateway, written):
             return family
     return families()[UNKNOWN_FAMILY]
+
+
+def family_named(choice: str, gateway: str) -> Family | None:
+    """From a family's name or the id of one of its models. A base that no id matches is nobody's family."""
+    family = families().get(choice.strip().lower())
+    if family and (family.match or family.name == UNKNOWN_FAMILY):
+        return family
+    family = family_of(choice, gateway)
+    return None if family.name == UNKNOWN_FAMILY else family

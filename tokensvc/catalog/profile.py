@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 from msgspec import Struct
 
-from tokensvc.catalog.families import UNKNOWN_FAMILY, Family, find_family
+from tokensvc.catalog.families import UNKNOWN_FAMILY, Family, families, family_named, family_of
 from tokensvc.catalog.fitted import PRIORS_FILE, StandIn, read_priors, scopes, stand_ins
 from tokensvc.catalog.limits import find_limits
 from tokensvc.catalog.names import canonical
@@ -32,6 +32,7 @@ _UNSEEN_FRAMING_ERROR = 60.0
 
 class Profile(Struct, frozen=True):
     family: str
+    chosen_family: str  # empty when the id selects the family
     tokenizer: str
     tokenizer_source: TokenizerSource
     warnings: tuple[str, ...]
@@ -54,10 +55,17 @@ class Catalog:
     def __init__(self, priors: Path | None = None) -> None:
         self._adjustments = read_priors(priors or PRIORS_FILE)
 
-    def profile(self, model: str, gateway: str = "default", tokenizer: str | None = None) -> Profile:
-        """`tokenizer` overrides the family's: a tokenizer's name, or the path of a tokenizer.json or its folder."""
+    def profile(
+        self, model: str, gateway: str = "default", tokenizer: str | None = None, family_name: str | None = None
+    ) -> Profile:
+        """`tokenizer` overrides the family's: a tokenizer's name, or the path of a tokenizer.json or its folder.
+        `family_name` overrides the family that the id selects. Limits go by the id alone."""
         name, gateway = canonical(model), gateway.strip().lower()
-        family = find_family(name, f"{gateway} {model.lower()}")
+        by_id = family_of(model, gateway)
+        family = by_id if family_name is None else family_named(family_name, gateway)
+        if family is None:
+            names = ", ".join(each.name for each in families().values() if each.match)
+            raise InvalidInputError("family", f"is neither a known model's id nor a family's name ({names})")
         limits = find_limits(name, gateway)
         vocabulary, stand_in, warnings = _choose_tokenizer(name, family, tokenizer)
         if family.name == UNKNOWN_FAMILY:
@@ -73,6 +81,7 @@ class Catalog:
             priors[format] = self._request_prior(text, family, scopes(family, format, gateway))
         return Profile(
             family=family.name,
+            chosen_family="" if family is by_id else family.name,
             tokenizer=vocabulary.name,
             tokenizer_source="override" if tokenizer is not None else "stand-in" if stand_in else "catalog",
             warnings=warnings,

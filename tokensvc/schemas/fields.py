@@ -19,6 +19,7 @@ class ModelInformation(TypedDict, total=False):
     """VS Code's description of a model. Its other fields are ignored."""
 
     id: Required[str]
+    family: Annotated[Any, Meta(description="A known model's id, which says how to count when `id` is unknown")]
     maxInputTokens: Annotated[float, Meta(ge=0, le=2**53)] | None
 
 
@@ -75,6 +76,7 @@ class ErrorFields(FeedbackFields, total=False):
 class OverrideFields(TypedDict, total=False):
     """A field that is left out keeps its override, and null removes it. An empty object removes them all."""
 
+    family: Annotated[str | None, Meta(description="A family's name, or the id of a model that counts alike")]
     tokenizer: Annotated[str | None, Meta(description="A tokenizer's name, or the path of a tokenizer.json")]
     context_window: LimitTokens | None
     max_input_tokens: LimitTokens | None

@@ -15,8 +15,7 @@ from tokensvc.schemas.validation import validated
 from tokensvc.service.counting import count_prompt
 from tokensvc.service.route import Route
 from tokensvc.service.route_book import RouteBook
-from tokensvc.service.subjects import caller_of, with_envelope
-from tokensvc.storage.routes import RouteKey
+from tokensvc.service.subjects import Caller, caller_of, with_envelope
 
 # A check can go by usage and a stated limit alone, so it needs no model.
 _NO_MODEL = "unknown"
@@ -26,11 +25,11 @@ def check_summarize(routes: RouteBook, given: Mapping[str, Any], now: int) -> Su
     fields = validated(with_envelope(given), SummarizeFields)
     request = fields.get("request")
     prompt = None if request is None else parse_request(request, fields.get("format"))
-    situation, gauge = assess(routes.get, fields, now)
+    situation, gauge = assess(routes.for_caller, fields, now)
     return summarize.check_summarize(situation, prompt, gauge)
 
 
-def assess(find_route: Callable[[RouteKey], Route], fields: SummarizeFields, now: int) -> tuple[Situation, Gauge]:
+def assess(find_route: Callable[[Caller], Route], fields: SummarizeFields, now: int) -> tuple[Situation, Gauge]:
     """What a policy goes by, and the means to size a request on the caller's route."""
     model = fields.get("model")
     named: RouteFields = {
@@ -38,7 +37,7 @@ def assess(find_route: Callable[[RouteKey], Route], fields: SummarizeFields, now
         "gateway": fields.get("gateway"),
     }
     caller = caller_of(named)
-    route = find_route(caller.key)
+    route = find_route(caller)
 
     def usage(report: object, field: str) -> Usage | None:
         return None if report in (None, {}) else read_usage(report, model=caller.key.model, field=field)

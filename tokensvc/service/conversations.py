@@ -34,7 +34,7 @@ def plan_context(
     else:
         raise InvalidInputError("messages or request", "one of them is required")
     # A cut lasts, so it is made on what every replica has learned.
-    situation, gauge = assess(routes.latest, fields, now)
+    situation, gauge = assess(lambda caller: routes.for_caller(caller, latest=True), fields, now)
 
     def plan(state: bytes | None) -> tuple[bytes | None, ContextPlan]:
         rounds = _rounds(state)

@@ -23,7 +23,7 @@ from tokensvc.service.subjects import Caller, caller_of, prompt_of, require_one_
 def count(routes: RouteBook, given: Mapping[str, Any], now: int) -> Count:
     fields = validated(with_envelope(given), CountFields)
     caller = caller_of(fields, fields.get("request"))
-    return _count_subject(routes.get(caller.key), caller, fields, bool(fields.get("detail")), now)
+    return _count_subject(routes.for_caller(caller), caller, fields, bool(fields.get("detail")), now)
 
 
 def count_batch(routes: RouteBook, given: Mapping[str, Any], now: int) -> BatchCount:
@@ -31,7 +31,7 @@ def count_batch(routes: RouteBook, given: Mapping[str, Any], now: int) -> BatchC
     if fields.get("model") is None:
         raise InvalidInputError("model", "is required beside `items`, or as ?model=; an item's own is not read")
     caller, detail = caller_of(fields), bool(fields.get("detail"))
-    route = routes.get(caller.key)
+    route = routes.for_caller(caller)
     results = []
     for index, item in enumerate(fields["items"]):
         try:

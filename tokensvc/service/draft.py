@@ -23,6 +23,8 @@ class Write(NamedTuple):
     key: RouteKey
     observe: Callable[[Route], Observation]  # is given the route once it is locked and up to date
     id_digest: str | None = None
+    editor_family: str | None = None
+    at: int = 0  # when `editor_family` was named
 
 
 class Recorded(NamedTuple):
@@ -41,16 +43,19 @@ class Draft:
         self._reset_at = 0
 
     def apply(self, write: Write, catalog: Catalog) -> Recorded:
-        before = route = self.route
         if earlier := self._known_receipts.get(write.id_digest or ""):
-            return Recorded(route, msgspec.json.decode(earlier, type=Outcome), True)
+            return Recorded(self.route, msgspec.json.decode(earlier, type=Outcome), True)
+        if family := self.route.editor_family(write.editor_family):
+            named = replace(self.route.state.override, at=write.at, sets_limit=False, editor_family=family)
+            self.apply(Write(write.key, lambda _: named), catalog)
+        route = self.route
         observation = write.observe(route)
         if isinstance(observation, Override | Reset):
             # These are never replayed: a fresh route has no snapshot, so one is written at once.
             override = observation if isinstance(observation, Override) else route.state.override
-            route = Route.unlearned(route.key, catalog, override.tokenizer)
-        state, outcome = before.state.after(observation, route.profile)
-        self.route = replace(route, state=state, sequence=before.sequence + 1)
+            route = route.reloaded(Route.unlearned(route.key, catalog, override), observation.at)
+        state, outcome = route.state.after(observation, route.profile)
+        self.route = replace(route, state=state, sequence=route.sequence + 1)
 
         outcome_json = _json(outcome)
         self._observations.append((self.route.sequence, _json(observation), outcome_json))

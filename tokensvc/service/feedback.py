@@ -30,12 +30,12 @@ _SYSTEM_IS_A_MESSAGE = ("openai-chat", "vscode")
 
 
 class _Subject:
-    """Measured before the route is locked, and again only if its tokenizer has changed by then."""
+    """Measured before the route is locked, and again only if its profile has changed by then."""
 
     def __init__(self, fields: FeedbackFields, route: Route) -> None:
         self._raw = fields.get("raw")
         self.prompt: Prompt | None = prompt_of(fields) if subjects_in(fields) else None
-        self._tokenizer = route.profile.tokenizer
+        self._profile = route.profile
         self.measured: Measure | None = measure(self.prompt, route.profile) if self.prompt else None
 
     @property
@@ -44,8 +44,8 @@ class _Subject:
 
     def sample(self, route: Route) -> Sample:
         if self.prompt is None or self.measured is None:
-            return Sample.of_raw(self._raw or 0, route.profile.tokenizer)
-        if route.profile.tokenizer != self._tokenizer:
+            return Sample.of_raw(self._raw or 0, route.profile)
+        if route.profile != self._profile:
             self.measured = measure(self.prompt, route.profile)
         return route.sample(self.prompt, self.measured)
 
@@ -81,7 +81,7 @@ def _usage_write(routes: RouteBook, given: Mapping[str, Any], now: int) -> Write
     if not subjects_in(fields) and fields.get("raw") is None:
         raise InvalidInputError("text, message, request or raw", "one of them is required")
     sizes, unusable, may_be_truncated = _reported_sizes(fields, caller.key.model)
-    subject = _Subject(fields, routes.get(caller.key))
+    subject = _Subject(fields, routes.for_caller(caller))
     if subject.is_held_by_provider:
         unusable = unusable or _HELD_BY_PROVIDER
     elif subject.prompt is None and not fields.get("raw"):
@@ -98,7 +98,7 @@ def _usage_write(routes: RouteBook, given: Mapping[str, Any], now: int) -> Write
             now, sample, caller.client, None if sent_at is None else int(sent_at), size, unusable, may_be_truncated
         )
 
-    return Write(caller.key, observe, _id_digest("usage", fields))
+    return Write(caller.key, observe, _id_digest("usage", fields), caller.editor_family, now)
 
 
 def _usage_receipt(recorded: Recorded, now: int) -> UsageReceipt:
@@ -113,7 +113,7 @@ def report_error(routes: RouteBook, given: Mapping[str, Any], now: int, default_
     if fields["error"] is None:
         raise InvalidInputError("error", "must be the error's text or JSON, not null")
     reading = read_error(fields["error"], fields.get("status"))
-    route, inflation, duplicate = routes.get(caller.key), 1.0, False
+    route, inflation, duplicate = routes.for_caller(caller), 1.0, False
     is_overflow = reading.kind == "context_overflow"
     if is_overflow:
         subject = _Subject(fields, route)
@@ -138,7 +138,8 @@ def report_error(routes: RouteBook, given: Mapping[str, Any], now: int, default_
                 fragments=fragments,
             )
 
-        route, outcome, duplicate = routes.record(Write(caller.key, observe, _id_digest("error", fields)))
+        write = Write(caller.key, observe, _id_digest("error", fields), caller.editor_family, now)
+        route, outcome, duplicate = routes.record(write)
         inflation = outcome.inflation
     return ErrorReceipt(
         kind=reading.kind,

@@ -1,4 +1,4 @@
-"""Show and override a route's tokenizer and limits."""
+"""Show and override a route's family, tokenizer and limits."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -51,6 +51,8 @@ def override_model(routes: RouteBook, catalog: Catalog, key: RouteKey, given: Ma
     fields = validated(given or dict.fromkeys(_FIELDS), OverrideFields)
     if (tokenizer := fields.get("tokenizer")) is not None:
         load_tokenizer(catalog.profile(key.model, key.gateway, valid_name(tokenizer, "tokenizer")))
+    if (family := fields.get("family")) is not None:
+        fields["family"] = catalog.profile(key.model, key.gateway, family_name=valid_name(family, "family")).family
     sets_limit = "context_window" in fields or "max_input_tokens" in fields
 
     def observe(route: Route) -> Override:

@@ -2,13 +2,15 @@
 
 import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from tokensvc.calibration.observations import Observation
+from tokensvc.calibration.observations import Observation, Override
 from tokensvc.calibration.route import RouteState
 from tokensvc.calibration.sample import Sample, take_sample
 from tokensvc.calibration.snapshot import Snapshot
 from tokensvc.catalog import Catalog, Profile
+from tokensvc.catalog.families import UNKNOWN_FAMILY, family_of
 from tokensvc.counting import load_tokenizer
 from tokensvc.counting.measure import Measure
 from tokensvc.errors import InvalidInputError
@@ -17,6 +19,7 @@ from tokensvc.storage import routes as stored
 from tokensvc.storage.routes import RouteKey
 
 decode_observation = msgspec.json.Decoder(Observation).decode
+_NO_OVERRIDE = Override()
 
 
 class Route(Struct, frozen=True):
@@ -30,21 +33,39 @@ class Route(Struct, frozen=True):
     warnings: tuple[str, ...] = ()
 
     @classmethod
-    def unlearned(cls, key: RouteKey, catalog: Catalog, tokenizer: str | None = None) -> "Route":
-        warnings: tuple[str, ...] = ()
-        try:
-            profile = catalog.profile(key.model, key.gateway, tokenizer)
-            load_tokenizer(profile)
-        except InvalidInputError as error:
-            if tokenizer is None:
-                raise
-            profile = catalog.profile(key.model, key.gateway)
-            warnings = (f"The overriding tokenizer is not in use: {error.cause}",)
-        return cls(key, profile, RouteState.unlearned(profile), warnings=(*profile.warnings, *warnings))
+    def unlearned(cls, key: RouteKey, catalog: Catalog, override: Override = _NO_OVERRIDE) -> "Route":
+        choices = {"tokenizer": override.tokenizer, "family": override.family or override.editor_family}
+        warnings: list[str] = []
+        while True:
+            try:
+                profile = catalog.profile(key.model, key.gateway, choices["tokenizer"], choices["family"])
+                load_tokenizer(profile)
+                return cls(key, profile, RouteState.unlearned(profile), warnings=(*profile.warnings, *warnings))
+            except InvalidInputError as error:
+                # A stored choice can outlive its file, or a family's name.
+                if choices.get(error.field) is None:
+                    raise
+                choices[error.field] = None
+                warnings.append(f"The overriding {error.field} is not in use: {error.cause}")
+
+    def reloaded(self, fresh: "Route", at: int) -> "Route":
+        """With the profile of `fresh`. What was learned stays only if that is the same profile."""
+        state = self.state if fresh.profile == self.profile else self.state.restarted(fresh.profile, at)
+        return replace(fresh, state=state, sequence=self.sequence)
+
+    def editor_family(self, named: str | None) -> str | None:
+        """The family that an editor names, if the route should change to it: the id is unknown, no override says
+        otherwise, and nothing was learned under the generic rules."""
+        override = self.state.override
+        is_generic = self.profile.family == UNKNOWN_FAMILY and not self.state.scorecard.samples
+        if named is None or override.family or not (is_generic or override.editor_family):
+            return None
+        family = family_of(named, self.key.gateway).name
+        return None if family in (UNKNOWN_FAMILY, override.editor_family) else family
 
     def sample(self, prompt: Prompt, measure: Measure) -> Sample:
         reserved_output = prompt.reserved_output or 0
-        return take_sample(measure, self.profile.tokenizer, prompt.format, reserved_output, self.state.knows_prefix)
+        return take_sample(measure, self.profile, prompt.format, reserved_output, self.state.knows_prefix)
 
     def caught_up(self, connection: Connection, catalog: Catalog) -> "Route":
         row = stored.find_route(connection, self.key)
@@ -58,7 +79,7 @@ class Route(Struct, frozen=True):
         state, start = self.state, self.sequence
         if row.snapshot_sequence > start:
             snapshot = Snapshot.decode(stored.read_snapshot(connection, row.id))
-            route, start = Route.unlearned(self.key, catalog, snapshot.override.tokenizer), row.snapshot_sequence
+            route, start = Route.unlearned(self.key, catalog, snapshot.override), row.snapshot_sequence
             if snapshot.suits(route.profile):
                 state, snapshot_sequence = snapshot.restore(), start
             else:

@@ -4,13 +4,16 @@ import threading
 from collections import OrderedDict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 from msgspec.structs import replace
 
+from tokensvc.calibration.observations import Override
 from tokensvc.catalog import Catalog
 from tokensvc.errors import StorageError
 from tokensvc.service.draft import Draft, Recorded, Write
 from tokensvc.service.route import Route
+from tokensvc.service.subjects import Caller
 from tokensvc.storage import routes as stored
 from tokensvc.storage.database import Database
 from tokensvc.storage.routes import RouteKey
@@ -24,6 +27,7 @@ class RouteBook:
         self._database = database
         self._catalog = catalog
         self._routes: OrderedDict[RouteKey, Route] = OrderedDict()
+        self._unlearned = lru_cache(256)(lambda key, override: Route.unlearned(key, catalog, override))
         self._lock = threading.Lock()
         self._is_readable = True
         with database.read() as connection:
@@ -49,6 +53,17 @@ class RouteBook:
             with suppress(StorageError):
                 return self._remember(self._read(route), seen_tick)
         return self._remember(replace(route, sequence=-1, warnings=(*route.warnings, _UNREAD)), seen_tick)
+
+    def for_caller(self, caller: Caller, latest: bool = False) -> Route:
+        """Under the family that the caller's editor names. Counts never write, so only feedback makes that last."""
+        route = self.latest(caller.key) if latest else self.get(caller.key)
+        family = route.editor_family(caller.editor_family)
+        if family is None:
+            return route
+        fresh = self._unlearned(route.key, Override(tokenizer=route.state.override.tokenizer, editor_family=family))
+        state = route.state.restarted(fresh.profile, 0)
+        # Nothing is stored, so the revision and the inflations stay.
+        return replace(fresh, state=replace(state, fragments=replace(route.state.fragments, weights=None)))
 
     def latest(self, key: RouteKey) -> Route:
         """With every write that any replica has acknowledged."""

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats import Format, Prompt, parse_message, parse_request, text_prompt
-from tokensvc.schemas.fields import MOST_TOKENS, RouteFields, SubjectFields
+from tokensvc.schemas.fields import MOST_NAME_CHARACTERS, MOST_TOKENS, RouteFields, SubjectFields
 from tokensvc.schemas.validation import valid_name
 from tokensvc.storage.routes import RouteKey
 
@@ -20,6 +20,7 @@ class Caller(Struct, frozen=True, gc=False):
     key: RouteKey
     client: str
     editor_limit: int | None
+    editor_family: str | None
 
 
 def with_envelope(fields: Mapping[str, Any]) -> Mapping[str, Any]:
@@ -41,7 +42,7 @@ def route_key(model: object, gateway: object) -> RouteKey:
 
 
 def caller_of(fields: RouteFields, request: Mapping[str, Any] | None = None) -> Caller:
-    model, editor_limit = fields.get("model"), None
+    model, editor_limit, editor_family = fields.get("model"), None, None
     if model is None and request is not None:
         model = request.get("model")
     if model is None:
@@ -50,8 +51,9 @@ def caller_of(fields: RouteFields, request: Mapping[str, Any] | None = None) -> 
     if isinstance(model, dict):
         name, declared = model.get("id"), model.get("maxInputTokens")
         editor_limit = int(min(declared, MOST_TOKENS)) if isinstance(declared, int | float) and declared >= 1 else None
-    client = fields.get("client")
-    return Caller(route_key(name, fields.get("gateway")), valid_name(client, "client") if client else "", editor_limit)
+        editor_family = family[:MOST_NAME_CHARACTERS] if isinstance(family := model.get("family"), str) else None
+    key, client = route_key(name, fields.get("gateway")), fields.get("client")
+    return Caller(key, valid_name(client, "client") if client else "", editor_limit, editor_family)
 
 
 def subjects_in(fields: SubjectFields) -> list[str]:

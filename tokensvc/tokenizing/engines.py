@@ -16,9 +16,7 @@ import msgspec
 
 from tokensvc.errors import InvalidInputError
 from tokensvc.tokenizing import claude
-from tokensvc.tokenizing.vocabularies import Vocabulary
-
-MAX_TOKENIZER_BYTES = 256 * 2**20
+from tokensvc.tokenizing.vocabularies import MAX_TOKENIZER_BYTES, Vocabulary
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MOST_LOADED = 24

@@ -3,7 +3,8 @@
 import os
 import re
 import tomllib
-from functools import cache
+from functools import cache, lru_cache
+from hashlib import sha256
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Literal
@@ -15,6 +16,7 @@ from platformdirs import user_data_path
 
 from tokensvc.errors import InvalidInputError
 
+MAX_TOKENIZER_BYTES = 256 * 2**20
 TOKENIZER_FILE = "tokenizer.json"
 VALID_NAME = re.compile(r"[a-z0-9][a-z0-9._-]{0,99}")
 
@@ -23,7 +25,7 @@ class Vocabulary(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     engine: Literal["tiktoken", "tekken", "ctok", "tokenizers"] = "tokenizers"
     file: str = ""  # within `package` in tokenizers.toml, and absolute once located
-    version: str = ""  # ctok's version, or the stamp of a file that the user may replace
+    version: str = ""  # ctok's version, or the digest of a file that the user may replace
     pattern: str = ""
     sha256: str = ""
     package: str = ""
@@ -91,6 +93,14 @@ def _from_file(name: str, path: Path) -> Vocabulary | None:
         if not path.is_file():
             return None
         status = path.stat()
+        digest = _digest(path, status.st_size, status.st_mtime_ns)
     except (OSError, ValueError, RuntimeError):  # too long, a NUL byte, or an unknown ~user
         return None
-    return Vocabulary(name, file=str(path), version=f"{status.st_size}-{status.st_mtime_ns}")
+    return Vocabulary(name, file=str(path), version=digest)
+
+
+@lru_cache(maxsize=64)
+def _digest(path: Path, size: int, modified_at: int) -> str:
+    """Of the content, so that copies on two replicas agree. The size and time only end the cache's entry."""
+    with path.open("rb") as file:
+        return sha256(file.read(min(size, MAX_TOKENIZER_BYTES))).hexdigest()[:12]

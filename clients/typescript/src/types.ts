@@ -20,7 +20,7 @@ export interface Options {
 }
 
 /** An id, or VS Code's `LanguageModelChatInformation`. Pass the latter, so that inflations fit the editor's budget. */
-export type Model = string | { readonly id: string; readonly maxInputTokens?: number };
+export type Model = string | { readonly id: string; readonly family?: string; readonly maxInputTokens?: number };
 
 /** VS Code's `LanguageModelChatRequestMessage`, or a message in a provider's format. */
 export interface Message {
