@@ -113,6 +113,23 @@ OVERFLOWS = [
     ("Prompt 超长", None, None, None),
     ("输入长度超过最大限制，最大支持8192个token，当前输入9100个token", 9100, 8192, None),
     ("上下文超出模型限制。请清除部分对话历史后重试。", None, None, None),
+    ("请先压缩上下文，然后再试", None, None, None),
+    ("请将上下文压缩后重新发送", None, None, None),
+    ("請壓縮上下文後再試一次", None, None, None),
+    ("上下文已满，请开始新会话", None, None, None),
+    ("请清理对话历史后再发送", None, None, None),
+    ("请精简输入内容后重试", None, None, None),
+    ("Please compress the context and try again.", None, None, None),
+    ("Try compacting your conversation.", None, None, None),
+    ("Run /compact to continue.", None, None, None),
+    ("Summarize older messages before you retry.", None, None, None),
+    ("Please reduce the size of your chat history", None, None, None),
+    ("Context compaction required", None, None, None),
+    ("Request of 900 KB exceeds the model's context window", None, None, None),
+    ("Input of 2 MB is too long: 530000 tokens > 200000 maximum", 530000, 200000, None),
+    ("Invalid 'messages': prompt is too long: 9000 tokens > 8192 maximum (set on_context_overflow to trim)", 9000, 8192, None),
+    ("InvalidParameter: context_length_exceeded", None, None, None),
+    ("The prompt exceeds the context window, and truncate_prompt is not supported", None, None, None),
 ]  # fmt: skip
 
 NEAR_MISSES = [
@@ -180,7 +197,36 @@ NEAR_MISSES = [
     ("other", "The access token has expired; token lifetime exceeded"),
     ("other", "model requires more system memory (12.5 GiB) than is available (8.1 GiB)"),
     ("other", "Invalid 'messages[3].tool_calls[0].id': does not match the pattern"),
+    ("payload_too_large", "total message size 3100200 exceeds limit 2097152"),
+    ("payload_too_large", "context_length_exceeded: request body exceeds the limit of 4194304 bytes"),
+    ("payload_too_large", "Prompt is too long: 5000000 bytes > 4194304 bytes"),
+    ("payload_too_large", "Context size exceeds the 8 MB limit. Please compress the context."),
+    ("payload_too_large", "The conversation is over the 512KiB limit; run /compact"),
+    ("payload_too_large", "Content-Length 9100200 exceeds the maximum of 8388608"),
+    ("payload_too_large", "Request content length exceeded the gateway's maximum"),
+    ("payload_too_large", "request exceeds maxRequestBodyBytes"),
+    ("payload_too_large", "Request body exceeds the proxy's limit"),
+    ("payload_too_large", "请求体超过 10MB 限制，请压缩上下文"),
+    ("payload_too_large", "The image is too large, please compress it"),
+    ("rate_limit", "Rate limit reached. Reduce the context or wait."),
+    ("other", "Failed to compact the conversation: upstream unavailable"),
+    ("other", "上下文压缩失败，请稍后重试"),
+    ("other", "Could not decompress the gzip stream"),
+    ("other", "POST /v1/responses/compact returned 404"),
+    ("other", "Unknown value 'drop' for option 'on_context_window_exceeded'"),
+    ("other", "Unrecognized request argument supplied: context_length_exceeded_behavior"),
+    ("other", "Invalid 'contextOverflowPolicy': expected one of stopAtLimit, rollingWindow"),
+    ("other", "if_prompt_too_long must be a boolean"),
+    ("other", "context-overflow-mode is not supported for this model"),
+    ("other", "Extra inputs are not permitted, field: 'context_length_exceeded_behavior'"),
+    ("other", "Unsupported parameter: compress_context"),
+    ("other", '{"detail": [{"loc": ["body", "context_overflow"], "msg": "Field required"}]}'),
 ]  # fmt: skip
+
+
+def test_a_gateways_overflow_code_counts_beside_a_complaint_about_a_field():
+    error = {"message": "Invalid value for 'input'.", "code": "context_length_exceeded"}
+    assert read_error(error).kind == "context_overflow"
 
 
 def body(message):

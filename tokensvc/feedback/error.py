@@ -75,6 +75,18 @@ _PROMPT_OVERFLOW = _any_of(
     r"range of (?:input|prompt) length",
     r"(?:input|prompt) (?:tokens|length) must be|(?:at most|up to) \d+ (?:input|prompt) tokens",
 )
+_HISTORY = r"(?:context|conversation|history|chat|session|thread|(?:older|earlier|previous) messages)\b"
+_ADVICE_TO_SHRINK = _any_of(
+    r"\b(?:compress|compact|summari[sz]|condens|trim|truncat|shorten|reduc|prun|shrink|clear)(?:e|m?ing)?"
+    rf" (?:(?:the|your|this|some|current|message|length|size|of) ){{0,5}}{_HISTORY}",
+    r"\b(?:context length|history) shorten\b",  # Chinese may put the verb last
+    r"(?<!\w)/(?:compact|compress)\b",
+    r"(?:needs|requires) (?:context )?compaction|(?:compaction|context compression) (?:is )?(?:required|needed)",
+)
+_SHRINKING_FAILED = _any_of(
+    r"(?:failed|unable|cannot|could not|error|while)(?: to| while)? /?(?:compress|compact|summari|shorten|clear|trim)",
+    r"(?:shorten|context length|history) failed",
+)
 _OUTPUT = re.compile(r"maxout|(?:output|completion) tokens?\b")
 _OUTPUT_TOO_HIGH = _any_of(
     rf"(?<!must be )(?<!should be ){_TOO_MUCH}",
@@ -91,6 +103,25 @@ _PAYLOAD = _any_of(
     rf"(?:request|body|payload|file|image) size{_NEAR}{_TOO_MUCH}",
     r"request exceeds the max\w* size|expected max length|body is larger",
     r"larger than max \(|\bbody\b.{0,80}have length less",
+    rf"\b(?:body|payload|request content.length)\b{_NEAR}{_TOO_MUCH}",
+)
+# These are about bytes even beside a gateway's overflow code, or advice to compress.
+_CAP_IN_BYTES = _any_of(
+    rf"(?:{_TOO_MUCH}|limit|max)(?:(?!context)[^.;]){{0,60}}?(?:\bbytes?\b|\d ?[kmg]i?b\b)",
+    rf"(?:\bbytes?\b|\d ?[kmg]i?b\b)\)? (?:\w+ ){{0,3}}(?:{_TOO_MUCH}|limit|>)(?!{_NEAR}context)",
+    rf"(?:message size|content.length)\W+(?:of )?\d+\)? {_TOO_MUCH}(?!{_NEAR}context)",
+)
+_BAD_SETTING = re.compile(
+    r"(?:unknown|unrecogni[sz]ed|unsupported|unexpected|extra|additional|missing) (?:\w+ ){0,2}"
+    r"(?:param|field|argument|value|key|option|propert|input|variant|tool|function|header)"
+    r"|invalid (?:value|type|enum|choice|option|(?:\w+:? )?['\"`])|expected (?:one of|an? (?:bool|str|int)|['\"`])"
+    r"|(?:must|should) be (?:an?\b|one of|either|true|['\"`])"
+    r"|not (?:supported|allowed|permitted|recogni[sz]ed|found|(?:a )?valid)|(?:is|field) (?:invalid|required|deprecated)",
+    re.IGNORECASE,
+)
+_IDENTIFIER = re.compile(r"\b(?<!^code )(?:[A-Za-z0-9]++(?:[_.-][A-Za-z0-9]++)++|[a-z]++(?:[A-Z][a-z]++)++)")
+_OVERFLOW_WORD = re.compile(r"(?i)exceed|overflow|too.?(?:long|large|big|many)|compact|compress|truncat|trim")
+    r"exceed|overflow|too.?(?:long|large|big|many)|compact|compress|truncat|trim", re.IGNORECASE
 )
 _NOT_TOKENS = _any_of(
     r"pixels|dimensions|too (?:many|much) (?:images|media|tools|files|documents|messages)|array too long|memory",
@@ -104,7 +135,7 @@ _PROMPT_SIZES = (Role.INPUT, Role.INPUT_FLOOR, Role.TOTAL)
 
 def read_error(error: object, status: int | None = None) -> ErrorReading:
     """Read an error as the client holds it: text or JSON, in any wrapping. The status settles what words do not."""
-    statements = [normalize(statement) for statement in unwrap(error)]
+    statements = [normalize(statement) for statement in _without_setting_names(unwrap(error))]
     found: dict[Role, int] = {}
     for statement in statements:
         for role, value in _figures(statement).items():
@@ -112,6 +143,13 @@ def read_error(error: object, status: int | None = None) -> ErrorReading:
     text = " ; ".join(statements)
     kind = _kind(text, found, status)
     return _overflow(text, found) if kind == "context_overflow" else ErrorReading(kind)
+
+
+def _without_setting_names(statements: list[str]) -> list[str]:
+    """In a complaint about a setting, a name such as `on_context_overflow` says nothing about the prompt."""
+    if not any(map(_BAD_SETTING.search, statements)):
+        return statements
+    return [_IDENTIFIER.sub(lambda name: "" if _OVERFLOW_WORD.search(name[0]) else name[0], s) for s in statements]
 
 
 def _figures(statement: str) -> dict[Role, int]:
@@ -144,6 +182,8 @@ def _kind(text: str, found: dict[Role, int], status: int | None) -> ErrorKind:
         return "other"
     if _OUTPUT.search(text) and not _ABOUT_THE_PROMPT.search(text) and _is_output_alone(text, found):
         return "output_limit"
+    if _CAP_IN_BYTES.search(text) and not (counts_tokens and found.keys() - {Role.SIZE}):
+        return "other" if _NOT_TOKENS.search(text) else "payload_too_large"
     if names_context:
         return "context_overflow"
     if _THROTTLING.search(text):
@@ -160,6 +200,8 @@ def _kind(text: str, found: dict[Role, int], status: int | None) -> ErrorKind:
     asked = max(found.get(role, 0) for role in _PROMPT_SIZES) + found.get(Role.OUTPUT, 0)
     is_over_limit = Role.LIMIT in found and (is_payload or (has_prompt_size and asked >= found[Role.LIMIT]))
     if _PROMPT_OVERFLOW.search(text) or (counts_tokens and is_over_limit):
+        return "context_overflow"
+    if _ADVICE_TO_SHRINK.search(text) and not _SHRINKING_FAILED.search(text):
         return "context_overflow"
     return "payload_too_large" if status == 413 else "other"
 

@@ -19,6 +19,8 @@ _ECHO = re.compile(
     r"|stack\w*|traceback|usage|\w*_id|id",
     re.IGNORECASE,
 )
+# These name a field of the request, but some gateways put their verdict there.
+_NAMING_FIELDS = frozenset({"param", "parameter", "field", "loc", "path"})
 _CODE_FIELDS = frozenset({"code", "type", "status", "reason", "name", "error_type", "error_code"})
 _OPENING = re.compile(r"""\{\s*["']""")
 _PYTHON_TOKEN = re.compile(r"""(?s)"(?:[^"\\]|\\.)*+"?|'((?:[^'\\]|\\.)*+)'?|\b(None|True|False)\b""")
@@ -44,8 +46,7 @@ def unwrap(error: object) -> list[str]:
             value = value.decode(errors="replace")
         elif isinstance(value, BaseException):
             value = f"{type(value).__name__}: {value}"
-        # `param` names a field of the request, but some gateways put their verdict there.
-        if name == "param" and not (isinstance(value, str) and " " in value):
+        if name in _NAMING_FIELDS and not (isinstance(value, str) and " " in value):
             continue
         if isinstance(value, Mapping):
             pending.extend((str(key), inner) for key, inner in value.items() if not _ECHO.fullmatch(str(key)))
