@@ -116,13 +116,12 @@ _BAD_SETTING = re.compile(
     r"(?:param|field|argument|value|key|option|propert|input|variant|tool|function|header)"
     r"|invalid (?:value|type|enum|choice|option|(?:\w+:? )?['\"`])|expected (?:one of|an? (?:bool|str|int)|['\"`])"
     r"|(?:must|should) be (?:an?\b|one of|either|true|['\"`])"
-    r"|not (?:supported|allowed|permitted|recogni[sz]ed|found|(?:a )?valid)|(?:is|field) (?:invalid|required|deprecated)",
+    r"|not (?:supported|allowed|permitted|recogni[sz]ed|found|(?:a )?valid)"
+    r"|(?:is|field) (?:invalid|required|deprecated)",
     re.IGNORECASE,
 )
 _IDENTIFIER = re.compile(r"\b(?<!^code )(?:[A-Za-z0-9]++(?:[_.-][A-Za-z0-9]++)++|[a-z]++(?:[A-Z][a-z]++)++)")
 _OVERFLOW_WORD = re.compile(r"(?i)exceed|overflow|too.?(?:long|large|big|many)|compact|compress|truncat|trim")
-    r"exceed|overflow|too.?(?:long|large|big|many)|compact|compress|truncat|trim", re.IGNORECASE
-)
 _NOT_TOKENS = _any_of(
     r"pixels|dimensions|too (?:many|much) (?:images|media|tools|files|documents|messages)|array too long|memory",
     r"(?:number of|maximum of \d+) (?:\w+ )?(?:images|tools|pages|files|documents)",
