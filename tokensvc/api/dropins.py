@@ -11,6 +11,10 @@ from tokensvc.api.calls import HttpRequest, call_counting, service_of
 from tokensvc.api.problems import problem_of
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats import Format
+from tokensvc.formats.anthropic import AnthropicCount, AnthropicError
+from tokensvc.formats.gemini import GeminiCount, GeminiError
+from tokensvc.formats.openai_chat import OpenAIError
+from tokensvc.formats.openai_responses import ResponsesCount
 from tokensvc.schemas.replies import Count
 from tokensvc.schemas.validation import validated
 
@@ -20,7 +24,8 @@ _GEMINI_METHOD = ":countTokens"
 def _drop_in(path: str, body: type, error: type[shapes.ProviderError], path_suffix: str = "") -> post:
     def refuse(_: HttpRequest, cause: Exception) -> Response[shapes.ProviderError]:
         problem, headers = problem_of(cause)
-        return Response(error.of(problem), status_code=problem.status, headers=headers, media_type=MediaType.JSON)
+        reply = error.of(problem.status, problem.detail, problem.field)
+        return Response(reply, status_code=problem.status, headers=headers, media_type=MediaType.JSON)
 
     opt = {
         "access": "read",
@@ -39,26 +44,26 @@ def _inline_schema(error: type[shapes.ProviderError]) -> dict[str, Any]:
     return schema
 
 
-@_drop_in("/v1/messages/count_tokens", shapes.AnthropicBody, shapes.AnthropicError)
-async def count_like_anthropic(request: HttpRequest) -> shapes.AnthropicCount:
+@_drop_in("/v1/messages/count_tokens", shapes.AnthropicBody, AnthropicError)
+async def count_like_anthropic(request: HttpRequest) -> AnthropicCount:
     """Count as Anthropic's `messages.count_tokens` does."""
-    return shapes.AnthropicCount(await _estimate(request, "anthropic"))
+    return AnthropicCount(await _estimate(request, "anthropic"))
 
 
-@_drop_in("/v1/responses/input_tokens", shapes.ResponsesBody, shapes.OpenAIError)
-async def count_like_openai(request: HttpRequest) -> shapes.ResponsesCount:
+@_drop_in("/v1/responses/input_tokens", shapes.ResponsesBody, OpenAIError)
+async def count_like_openai(request: HttpRequest) -> ResponsesCount:
     """Count as OpenAI's `responses.input_tokens.count` does."""
-    return shapes.ResponsesCount(await _estimate(request, "openai-responses"))
+    return ResponsesCount(await _estimate(request, "openai-responses"))
 
 
-@_drop_in("/v1beta/models/{model:path}", shapes.GeminiBody, shapes.GeminiError, _GEMINI_METHOD)
-async def count_like_gemini_beta(request: HttpRequest) -> shapes.GeminiCount:
+@_drop_in("/v1beta/models/{model:path}", shapes.GeminiBody, GeminiError, _GEMINI_METHOD)
+async def count_like_gemini_beta(request: HttpRequest) -> GeminiCount:
     """Count as Gemini's `models/{model}:countTokens` does."""
     return await _count_like_gemini(request)
 
 
-@_drop_in("/v1/models/{model:path}", shapes.GeminiBody, shapes.GeminiError, _GEMINI_METHOD)
-async def count_like_gemini(request: HttpRequest) -> shapes.GeminiCount:
+@_drop_in("/v1/models/{model:path}", shapes.GeminiBody, GeminiError, _GEMINI_METHOD)
+async def count_like_gemini(request: HttpRequest) -> GeminiCount:
     """Count as Gemini's `models/{model}:countTokens` does."""
     return await _count_like_gemini(request)
 
@@ -82,12 +87,12 @@ async def count_like_litellm(request: HttpRequest) -> shapes.LiteLLMCount:
     return await call_counting(request, count)
 
 
-async def _count_like_gemini(request: HttpRequest) -> shapes.GeminiCount:
+async def _count_like_gemini(request: HttpRequest) -> GeminiCount:
     name: str = request.path_params["model"].removeprefix("/")
     if not name.endswith(_GEMINI_METHOD):
         raise NotFoundException(f"only {_GEMINI_METHOD} is served here")
     model = request.query_params.get("model", name.removesuffix(_GEMINI_METHOD))
-    return shapes.GeminiCount(await _estimate(request, "gemini", model=model))
+    return GeminiCount(await _estimate(request, "gemini", model=model))
 
 
 async def _estimate(request: HttpRequest, format: Format, **fixed: str) -> int:

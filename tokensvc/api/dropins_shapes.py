@@ -1,29 +1,15 @@
-"""The providers' own bodies, replies and errors, for the drop-in counting routes."""
+"""The bodies of the drop-in counting routes as OpenAPI shows them, and the LiteLLM proxy's replies."""
 
 from typing import Annotated, Any, Literal, Required, TypedDict
 
 from msgspec import Meta, Struct
 
-from tokensvc.api.problems import Problem
+from tokensvc.formats.anthropic import AnthropicError
+from tokensvc.formats.gemini import GeminiError
+from tokensvc.formats.openai_chat import OpenAICause, OpenAIError
 
 Objects = list[dict[str, Any]]
 ModelId = Annotated[str, Meta(description="May be given as ?model= instead")]
-
-_ANTHROPIC_TYPES = {
-    400: "invalid_request_error",
-    401: "authentication_error",
-    403: "permission_error",
-    404: "not_found_error",
-    413: "request_too_large",
-}
-_GOOGLE_STATUSES = {
-    400: "INVALID_ARGUMENT",
-    401: "UNAUTHENTICATED",
-    403: "PERMISSION_DENIED",
-    404: "NOT_FOUND",
-    413: "INVALID_ARGUMENT",
-    503: "UNAVAILABLE",
-}
 
 
 class AnthropicBody(TypedDict, total=False):
@@ -35,23 +21,6 @@ class AnthropicBody(TypedDict, total=False):
     tools: Objects
 
 
-class AnthropicCount(Struct):
-    input_tokens: int
-
-
-class AnthropicCause(Struct):
-    type: str
-    message: str
-
-
-class AnthropicError(Struct, tag="error"):
-    error: AnthropicCause
-
-    @classmethod
-    def of(cls, problem: Problem) -> "AnthropicError":
-        return cls(AnthropicCause(_ANTHROPIC_TYPES.get(problem.status, "api_error"), problem.detail))
-
-
 class ResponsesBody(TypedDict, total=False):
     """The body of a Responses request."""
 
@@ -61,50 +30,11 @@ class ResponsesBody(TypedDict, total=False):
     tools: Objects | None
 
 
-class ResponsesCount(Struct, tag_field="object", tag="response.input_tokens"):
-    input_tokens: int
-
-
-class OpenAICause(Struct):
-    message: str
-    type: str
-    param: str | None
-    code: str | None
-
-
-class OpenAIError(Struct):
-    error: OpenAICause
-
-    @classmethod
-    def of(cls, problem: Problem) -> "OpenAIError":
-        kind = "server_error" if problem.status >= 500 else "invalid_request_error"
-        code = "invalid_api_key" if problem.status == 401 else None
-        return cls(OpenAICause(problem.detail, kind, problem.field, code))
-
-
 class GeminiBody(TypedDict, total=False):
     """One of the two. Only `generateContentRequest` carries system text and tools."""
 
     contents: Objects
     generateContentRequest: dict[str, Any]
-
-
-class GeminiCount(Struct, rename="camel"):
-    total_tokens: int
-
-
-class GeminiCause(Struct):
-    code: int
-    message: str
-    status: str
-
-
-class GeminiError(Struct):
-    error: GeminiCause
-
-    @classmethod
-    def of(cls, problem: Problem) -> "GeminiError":
-        return cls(GeminiCause(problem.status, problem.detail, _GOOGLE_STATUSES.get(problem.status, "INTERNAL")))
 
 
 class LiteLLMBody(TypedDict, total=False):
@@ -136,9 +66,9 @@ class LiteLLMError(Struct):
     error: OpenAICause
 
     @classmethod
-    def of(cls, problem: Problem) -> "LiteLLMError":
-        kind = "auth_error" if problem.status in (401, 403) else OpenAIError.of(problem).error.type
-        return cls(OpenAICause(problem.detail, kind, problem.field, str(problem.status)))
+    def of(cls, status: int, message: str, field: str | None = None) -> "LiteLLMError":
+        kind = "auth_error" if status in (401, 403) else OpenAIError.of(status, message).error.type
+        return cls(OpenAICause(message, kind, field, str(status)))
 
 
 ProviderError = AnthropicError | OpenAIError | GeminiError | LiteLLMError

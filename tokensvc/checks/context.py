@@ -8,11 +8,10 @@ from typing import NamedTuple
 from msgspec import UNSET
 from msgspec.structs import replace
 
-from tokensvc.checks import wire
-from tokensvc.checks.edits import Basis, Cut, Edits, Replacement, Round
+from tokensvc.checks.edits import Cut, Edits, Prefix, Replacement, Round
 from tokensvc.checks.history import History, fingerprint
 from tokensvc.checks.reads import repeated_reads
-from tokensvc.checks.summarize import Gauge, Situation, Size, cannot_help, check_summarize, remedy
+from tokensvc.checks.summarize import Situation, Size, Sizer, cannot_help, check_summarize, remedy
 from tokensvc.formats import Media, Prompt, parse_request
 from tokensvc.schemas.replies import Action, ContextPlan, SummaryCheck
 
@@ -36,17 +35,17 @@ class _Step(NamedTuple):
 
 
 def plan_context(
-    history: History, is_whole: bool, rounds: Sequence[Round], situation: Situation, gauge: Gauge, timestamp: float
+    history: History, is_whole: bool, rounds: Sequence[Round], situation: Situation, size_of: Sizer, timestamp: float
 ) -> tuple[ContextPlan, Round | None]:
     """The reply, and the round to store if new edits were made."""
     edits = Edits.in_force(rounds, history)
-    occasion = fingerprint((history.digests[-1], situation.usage, situation.previous_usage))
+    trigger = fingerprint((history.digests[-1], situation.usage, situation.previous_usage))
     # Usage describes the history as it was before the cut that it caused, so it is acted on once.
-    is_repeat = any(made.occasion == occasion for made in rounds)
+    is_repeat = any(made.trigger == trigger for made in rounds)
     if is_repeat:
         situation = replace(situation, usage=None, previous_usage=None)
-    planner = _Planner(history, edits, situation, gauge)
-    verdict = check_summarize(situation, planner.prompt, gauge, is_whole)
+    planner = _Planner(history, edits, situation, size_of)
+    verdict = check_summarize(situation, planner.prompt, size_of, is_whole)
     if verdict.summarize:
         step = planner.by_cline(verdict) if situation.policy == "cline" else planner.by_tokens(verdict)
     elif is_repeat and verdict.reason == "unknown":
@@ -61,7 +60,7 @@ def plan_context(
     fits = False if after.refused else None if planner.limit is None else after.tokens <= planner.limit
     advice = _DONE[action] if step.verdict.summarize else step.verdict.advice
     plan = ContextPlan(
-        messages=UNSET if is_whole else body[history.key],
+        messages=UNSET if is_whole else body[history.format.list_key],
         request=body if is_whole else UNSET,
         action=action,
         deleted_range=edits.deleted_range(history),
@@ -73,26 +72,26 @@ def plan_context(
         budget=step.verdict.budget,
         fits=fits,
     )
-    return plan, None if action == "none" else Round(timestamp, occasion, step.replacements, step.cut)
+    return plan, None if action == "none" else Round(timestamp, trigger, step.replacements, step.cut)
 
 
 class _Planner:
-    def __init__(self, history: History, edits: Edits, situation: Situation, gauge: Gauge) -> None:
-        self.history, self.edits, self.situation, self.gauge = history, edits, situation, gauge
+    def __init__(self, history: History, edits: Edits, situation: Situation, size_of: Sizer) -> None:
+        self.history, self.edits, self.situation, self.size_of = history, edits, situation, size_of
         self.start = edits.start(history)
-        self.joints = [joint for joint in history.joints if joint > self.start]
+        self.cut_points = [point for point in history.cut_points if point > self.start]
         self.prompt = self._prompt_with(edits)
-        self.size = gauge(self.prompt)
+        self.size = size_of(self.prompt)
         self.limit = situation.limit(self.prompt.reserved_output or 0)
 
     def size_with(self, edits: Edits) -> Size:
-        return self.gauge(self._prompt_with(edits))
+        return self.size_of(self._prompt_with(edits))
 
     def by_cline(self, verdict: SummaryCheck) -> _Step:
         history, start = self.history, self.start
         replacements = self._replacements(native=False)
-        before = _text_length(self.edits.apply(history))
-        after = _text_length(self.edits.plus(replacements).apply(history))
+        before = self._text_length(self.edits)
+        after = self._text_length(self.edits.plus(replacements))
         images = sum(
             len(part.data)
             for message in (*history.messages[: history.head], *history.messages[start:])
@@ -107,61 +106,63 @@ class _Planner:
         resume = start + 2 * (3 * remaining // 8 if verdict.keep == "quarter" else remaining // 4)
         if resume > start and not history.is_reply(resume - 1):
             resume -= 1
-        if resume <= start or not self.joints:
+        if resume <= start or not self.cut_points:
             return step
         # The steps above take no account of tool calls.
-        if resume not in self.joints or history.head > 2:
-            resume = self._best_joint(sorted(self.joints, key=lambda joint: abs(joint - resume)))
-        return step._replace(cut=Cut(Basis.of(history, resume), marks_message_1=True))
+        if resume not in self.cut_points or history.head > 2:
+            resume = self._best_cut_point(sorted(self.cut_points, key=lambda point: abs(point - resume)))
+        return step._replace(cut=Cut(Prefix.of(history, resume), marks_message_1=True))
 
     def by_tokens(self, verdict: SummaryCheck) -> _Step:
         replacements = self._replacements(native=True)
         deduplicated = self.edits.plus(replacements)
-        fixed = self.gauge(replace(self.prompt, messages=())).raw
+        fixed = self.size_of(replace(self.prompt, messages=())).raw
         saved = Fraction(self.size.raw - self.size_with(deduplicated).raw, max(1, self.size.raw - fixed))
         step = _Step(verdict, replacements, None, saved)
 
-        def cut_at(joint: int) -> Cut:
-            return Cut(Basis.of(self.history, joint), marks_message_1=self.history.is_reply(1))
+        def cut_at(point: int) -> Cut:
+            return Cut(Prefix.of(self.history, point), marks_message_1=self.history.is_reply(1))
 
-        def sizes(joint: int | None) -> tuple[int, int]:
+        def sizes(point: int | None) -> tuple[int, int]:
             """Its count, and its share of the whole, which usage or a refusal can show to be larger."""
-            size = self.size_with(deduplicated.plus(cut=None if joint is None else cut_at(joint)))
+            size = self.size_with(deduplicated.plus(cut=None if point is None else cut_at(point)))
             return size.tokens, (verdict.tokens or 0) * size.raw // max(1, self.size.raw)
 
-        def tokens(joint: int | None) -> int:
-            return max(sizes(joint))
+        def tokens(point: int | None) -> int:
+            return max(sizes(point))
 
         budget = verdict.budget if verdict.budget is not None else self.size.tokens
         if self.size.refused:
             budget = min(budget, self.situation.share_of(self.size.estimate))
         if saved >= _ENOUGH_SAVED and tokens(None) <= budget:
             return step
-        smallest = sizes(self.joints[-1] if self.joints else None)
+        smallest = sizes(self.cut_points[-1] if self.cut_points else None)
         least, limit = max(smallest), self.size.tokens - 1 if self.limit is None else self.limit
         # A refused history is sure to fail as it is, so a cut that may help is made.
         if cannot_help(min(smallest) if self.size.refused else least, verdict, limit):
             advice = (
                 f"No cut can help: what must stay takes {least:,} tokens, against a budget of {budget:,}. "
-                f"That includes the first two messages. {remedy(self.prompt, self.gauge)}"
+                f"That includes the first two messages. {remedy(self.prompt, self.size_of)}"
             )
             return _Step(replace(verdict, summarize=False, reason="cannot_help", advice=advice))
-        if not self.joints:
+        if not self.cut_points:
             return step
         target = least + (1 - _ENOUGH_SAVED) * max(0, budget - least)
-        first = bisect_left(self.joints, True, hi=len(self.joints) - 1, key=lambda joint: tokens(joint) <= target)
-        return step._replace(cut=cut_at(self._best_joint(self.joints[first:])))
+        first = bisect_left(
+            self.cut_points, True, hi=len(self.cut_points) - 1, key=lambda point: tokens(point) <= target
+        )
+        return step._replace(cut=cut_at(self._best_cut_point(self.cut_points[first:])))
 
-    def _best_joint(self, joints: list[int]) -> int:
+    def _best_cut_point(self, cut_points: list[int]) -> int:
         """The first of them, or one close to it at which the two sides still take turns."""
         detour = max(_LEAST_DETOUR, (len(self.history) - self.start) // 8)
-        near = (joint for joint in joints if abs(joint - joints[0]) <= detour)
-        return next(filter(self.history.alternates_at, near), joints[0])
+        near = (point for point in cut_points if abs(point - cut_points[0]) <= detour)
+        return next(filter(self.history.alternates_at, near), cut_points[0])
 
     def _replacements(self, native: bool) -> tuple[Replacement, ...]:
         edited = {(edit.message, edit.result) for edit in self.edits.replacements}
         return tuple(
-            Replacement(read.message, read.result, Basis.of(self.history, last.message + 1))
+            Replacement(read.message, read.result, Prefix.of(self.history, last.message + 1))
             for read, last in repeated_reads(self.history, self.start, edited, native)
             if read.is_longer_than_notice or not native
         )
@@ -169,8 +170,8 @@ class _Planner:
     def _prompt_with(self, edits: Edits) -> Prompt:
         if edits == Edits():
             return self.history.prompt
-        return parse_request(self.history.body_with(edits.apply(self.history)), self.history.format)
+        return parse_request(self.history.body_with(edits.apply(self.history)), self.history.format.name)
 
-
-def _text_length(messages: list[wire.Wire]) -> int:
-    return sum(len(wire.text_of(block) or "") for message in messages for block in wire.blocks(message))
+    def _text_length(self, edits: Edits) -> int:
+        texts = map(self.history.format.texts, edits.apply(self.history))
+        return sum(len(text or "") for message in texts for text in message)

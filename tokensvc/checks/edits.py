@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from msgspec import Struct
+from msgspec import Struct, field
 
-from tokensvc.checks import wire
 from tokensvc.checks.history import History
 from tokensvc.checks.reads import without_file
-from tokensvc.checks.wire import Wire
+from tokensvc.formats.reading import Json
 
 CUT_NOTICE = (
     "[Earlier messages were removed here to fit the context window. "
@@ -17,14 +16,14 @@ CUT_NOTICE = (
 _MOST_STALE_ROUNDS = 32
 
 
-class Basis(Struct, frozen=True, array_like=True):
-    """The opening stretch of the history that an edit was made for."""
+class Prefix(Struct, frozen=True, array_like=True):
+    """The opening messages of the history that an edit was made for."""
 
     length: int
     digest: bytes
 
     @classmethod
-    def of(cls, history: History, length: int) -> "Basis":
+    def of(cls, history: History, length: int) -> "Prefix":
         return cls(length, history.digests[length])
 
     def holds_for(self, history: History) -> bool:
@@ -32,34 +31,34 @@ class Basis(Struct, frozen=True, array_like=True):
 
 
 class Replacement(Struct, frozen=True, array_like=True):
-    """A file read that gives way to a notice. Its basis reaches to the later read, so the file is never lost."""
+    """A file read that gives way to a notice. Its prefix reaches to the later read, so the file is never lost."""
 
     message: int
     result: int | None
-    basis: Basis
+    prefix: Prefix
 
 
 class Cut(Struct, frozen=True, array_like=True):
-    """Removes the messages from the head to the end of its basis."""
+    """Removes the messages from the head to the end of its prefix."""
 
-    basis: Basis
+    prefix: Prefix
     marks_message_1: bool
 
     @property
     def resume(self) -> int:
-        return self.basis.length
+        return self.prefix.length
 
 
 class Round(Struct, frozen=True):
     """What one trigger did."""
 
     timestamp: float
-    occasion: bytes  # identifies the history and the usage that triggered it
+    trigger: bytes = field(name="occasion")  # a digest of the history and the usage that set it off
     replacements: tuple[Replacement, ...]
     cut: Cut | None
 
     def applies_to(self, history: History) -> bool:
-        return any(edit and edit.basis.holds_for(history) for edit in (self.cut, *self.replacements))
+        return any(edit and edit.prefix.holds_for(history) for edit in (self.cut, *self.replacements))
 
 
 def with_round(rounds: Sequence[Round], made: Round, history: History) -> list[Round]:
@@ -78,8 +77,8 @@ class Edits(Struct, frozen=True):
         replacements: list[Replacement] = []
         cuts = []
         for made in rounds:
-            replacements += (edit for edit in made.replacements if edit.basis.holds_for(history))
-            if made.cut and made.cut.basis.holds_for(history) and made.cut.resume in history.joints:
+            replacements += (edit for edit in made.replacements if edit.prefix.holds_for(history))
+            if made.cut and made.cut.prefix.holds_for(history) and made.cut.resume in history.cut_points:
                 cuts.append(made.cut)
         return cls(tuple(replacements), max(cuts, key=lambda cut: cut.resume, default=None))
 
@@ -93,7 +92,7 @@ class Edits(Struct, frozen=True):
     def deleted_range(self, history: History) -> tuple[int, int] | None:
         return (history.head, self.cut.resume - 1) if self.cut else None
 
-    def apply(self, history: History) -> list[Wire]:
+    def apply(self, history: History) -> list[Json]:
         messages, start = list(history.wire), self.start(history)
         for edit in self.replacements:
             if history.is_editable(edit.message, start):
@@ -101,10 +100,9 @@ class Edits(Struct, frozen=True):
         if self.cut is None:
             return messages
         head = messages[: history.head]
-        texts = [position for position, block in enumerate(wire.blocks(head[1])) if wire.text_of(block) is not None]
+        texts = [position for position, text in enumerate(history.format.texts(head[1])) if text is not None]
         if texts and self.cut.marks_message_1:
-            head[1] = wire.with_text(head[1], texts[0], CUT_NOTICE)
-        if history.format == "gemini" and history.is_reply(history.head - 1) and history.is_reply(start):
-            # Gemini refuses a function call that follows another turn of the model.
-            head.append({"role": "user", "parts": [{"text": CUT_NOTICE}]})
+            head[1] = history.format.with_text(head[1], texts[0], CUT_NOTICE)
+        if history.format.needs_alternation and history.is_reply(history.head - 1) and history.is_reply(start):
+            head.append(history.format.user_message(CUT_NOTICE))
         return head + messages[start:]

@@ -5,10 +5,9 @@ import re
 from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
-from tokensvc.checks import wire
 from tokensvc.checks.history import History
-from tokensvc.checks.wire import Wire
-from tokensvc.formats import Call, Format, Result
+from tokensvc.formats import Call, Result, WireFormat
+from tokensvc.formats.reading import Json
 
 READ_NOTICE = "[Older copy of this file left out. A later read shows it.]"
 
@@ -50,12 +49,12 @@ def repeated_reads(
             yield read, last[read.subject]
 
 
-def without_file(message: Wire, result: int | None, format: Format) -> Wire:
+def without_file(message: Json, result: int | None, format: WireFormat) -> Json:
     if result is not None:
-        return wire.with_result(message, result, READ_NOTICE, format)
-    if (found := _file_in_text(message)) is None:
+        return format.with_result(message, result, READ_NOTICE)
+    if (found := _file_in_text(format.texts(message))) is None:
         return message
-    return wire.with_text(message, 1, found.text[: found.start] + READ_NOTICE + found.text[found.end :])
+    return format.with_text(message, 1, found.text[: found.start] + READ_NOTICE + found.text[found.end :])
 
 
 class _FileInText(NamedTuple):
@@ -65,8 +64,7 @@ class _FileInText(NamedTuple):
     end: int
 
 
-def _file_in_text(message: Wire) -> _FileInText | None:
-    texts = [wire.text_of(block) for block in wire.blocks(message)[:2]]
+def _file_in_text(texts: list[str | None]) -> _FileInText | None:
     if len(texts) < 2 or (text := texts[1]) is None or not (header := _HEADER.fullmatch(texts[0] or "")):
         return None
     if header[1] == "read_file":
@@ -77,7 +75,9 @@ def _file_in_text(message: Wire) -> _FileInText | None:
 
 
 def _text_read(history: History, index: int) -> Read | None:
-    if history.messages[index].role != "user" or not (found := _file_in_text(history.wire[index])):
+    if history.messages[index].role != "user" or not (
+        found := _file_in_text(history.format.texts(history.wire[index]))
+    ):
         return None
     return Read(index, None, (found.path, ""), found.end - found.start > len(READ_NOTICE))
 
@@ -90,7 +90,9 @@ def _native_reads(history: History) -> Iterator[Read]:
         unanswered += (part for part in message.parts if isinstance(part, Call))
         for ordinal, result in enumerate(part for part in message.parts if isinstance(part, Result)):
             call = _take_call(unanswered, result)
-            if call is None or (subject := _subject(call)) is None or wire.result_failed(history.wire[index], ordinal):
+            if call is None or (subject := _subject(call)) is None:
+                continue
+            if history.format.result_failed(history.wire[index], ordinal):
                 continue
             text = "".join(part for part in result.parts if isinstance(part, str))
             if len(text) > _LONGEST_EXCUSE or not _NO_CONTENT.search(text):

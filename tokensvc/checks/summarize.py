@@ -28,7 +28,7 @@ class Size(Struct, frozen=True):
     refused: bool
 
 
-Gauge = Callable[[Prompt], Size]
+Sizer = Callable[[Prompt], Size]
 
 
 class Situation(Struct, frozen=True, kw_only=True):
@@ -65,9 +65,9 @@ class Situation(Struct, frozen=True, kw_only=True):
         return None
 
 
-def check_summarize(situation: Situation, prompt: Prompt | None, gauge: Gauge, is_whole: bool = True) -> SummaryCheck:
+def check_summarize(situation: Situation, prompt: Prompt | None, size_of: Sizer, is_whole: bool = True) -> SummaryCheck:
     """`is_whole` is false when the system text and tools were not sent along."""
-    size = gauge(prompt) if prompt else None
+    size = size_of(prompt) if prompt else None
     if situation.policy == "cline":
         return _cline(situation, size)
     if situation.policy == "copilot":
@@ -76,7 +76,7 @@ def check_summarize(situation: Situation, prompt: Prompt | None, gauge: Gauge, i
         tokens, limit = situation.last_context, situation.limit()
         budget = None if limit is None else situation.share_of(limit)
         return _verdict(tokens, budget, tokens is not None and budget is not None and tokens > budget, None)
-    return _auto(situation, prompt, size, gauge, is_whole and not prompt.held_by)
+    return _auto(situation, prompt, size, size_of, is_whole and not prompt.held_by)
 
 
 def cannot_help(least: int, verdict: SummaryCheck, limit: int) -> bool:
@@ -85,7 +85,7 @@ def cannot_help(least: int, verdict: SummaryCheck, limit: int) -> bool:
     return least > (limit if would_be_refused else verdict.budget or 0)
 
 
-def remedy(prompt: Prompt, gauge: Gauge) -> str:
+def remedy(prompt: Prompt, size_of: Sizer) -> str:
     """Names the largest of the parts that no summary touches."""
     bare = replace(prompt, messages=(), system=(), tools=())
     parts = {
@@ -93,10 +93,10 @@ def remedy(prompt: Prompt, gauge: Gauge) -> str:
         "Send fewer tools": replace(bare, tools=prompt.tools),
         "Shorten the system text": replace(bare, system=prompt.system),
     }
-    return f"{max(parts, key=lambda action: gauge(parts[action]).raw)}, or use a model with a larger window."
+    return f"{max(parts, key=lambda action: size_of(parts[action]).raw)}, or use a model with a larger window."
 
 
-def _auto(situation: Situation, prompt: Prompt, size: Size, gauge: Gauge, is_whole: bool) -> SummaryCheck:
+def _auto(situation: Situation, prompt: Prompt, size: Size, size_of: Sizer, is_whole: bool) -> SummaryCheck:
     tokens = size.tokens if is_whole else max(size.tokens, situation.last_context or 0)
     reserved = prompt.reserved_output or 0
     limit, without_output = situation.limit(reserved), situation.limit()
@@ -107,7 +107,7 @@ def _auto(situation: Situation, prompt: Prompt, size: Size, gauge: Gauge, is_who
     if not verdict.summarize:
         return verdict
 
-    least = gauge(replace(prompt, messages=prompt.messages[-1:]))
+    least = size_of(replace(prompt, messages=prompt.messages[-1:]))
     if size.refused:
         # A guessed limit, or an overhead that this very refusal taught, is no proof that a summary is in vain.
         is_stuck = least.raw > limit and not (situation.route_limit and situation.route_limit.source == "guessed")
@@ -125,11 +125,11 @@ def _auto(situation: Situation, prompt: Prompt, size: Size, gauge: Gauge, is_who
     if is_stuck:
         advice = (
             f"The system text, tools and newest message alone take {least.tokens:,} tokens, against a budget of "
-            f"{budget:,}, so no summary can help. {remedy(prompt, gauge)}"
+            f"{budget:,}, so no summary can help. {remedy(prompt, size_of)}"
         )
         return SummaryCheck(False, "cannot_help", advice, tokens, budget)
     if least.refused or least.estimate > limit:
-        return replace(verdict, advice=f"{verdict.advice} That may not be enough. {remedy(prompt, gauge)}")
+        return replace(verdict, advice=f"{verdict.advice} That may not be enough. {remedy(prompt, size_of)}")
     return verdict
 
 

@@ -12,12 +12,13 @@ import msgspec
 from tokensvc.cli.options import database_option, name_of, service_to_read
 from tokensvc.cli.output import percent, print_table, printable, warn
 from tokensvc.errors import InvalidInputError
+from tokensvc.formats.registry import REQUEST_KEYS
 from tokensvc.logs.files import read_text
 
 if TYPE_CHECKING:
     from tokensvc.schemas.replies import Count
 
-_REQUEST_KEYS = ("messages", "input", "contents", "request")
+_REQUEST_KEYS = REQUEST_KEYS | {"request"}
 # Perhaps under a comment or a Markdown fence.
 _LIKE_A_REQUEST = re.compile(rf'\s*(?:(?:```|//|#)[^\n]*\n\s*)?\{{.*?"({"|".join(_REQUEST_KEYS)})"\s*:', re.DOTALL)
 

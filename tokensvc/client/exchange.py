@@ -11,20 +11,11 @@ from tokensvc.feedback import read_error
 from tokensvc.formats import Format
 from tokensvc.formats.streams import ReplyReader
 
-_FORMATS: dict[str, Format] = {
-    "/chat/completions": "openai-chat",
-    "/responses": "openai-responses",
-    "/messages": "anthropic",
-}
 _CREDENTIAL = re.compile(r"auth|key$|secret|password|credential|cookie|headers$|token$", re.IGNORECASE)
 # Bodies carry credentials at their top, for routers such as LiteLLM, and in the entries of remote tools.
 _REMOTE_TOOLS = ("tools", "mcp_servers")
 # Local servers get keys such as "x" or "anything". Blanking every such word would change the prompt's size.
 _LEAST_KEY_IN_ERROR, _LEAST_KEY_IN_PROMPT = 6, 16
-
-
-def format_of(path: str) -> Format | None:
-    return next((format for ending, format in _FORMATS.items() if path.rstrip("/").endswith(ending)), None)
 
 
 def keys_in(headers: Mapping[str, str]) -> list[str]:

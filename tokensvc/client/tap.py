@@ -11,8 +11,9 @@ from contextlib import aclosing, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from tokensvc.client.exchange import Exchange, format_of, keys_in
+from tokensvc.client.exchange import Exchange, keys_in
 from tokensvc.errors import InvalidInputError
+from tokensvc.formats.registry import FORMATS, read_call_path
 from tokensvc.formats.streams import ReplyReader
 
 Submit = Callable[[Exchange], None]
@@ -56,11 +57,11 @@ class _Watcher:
     def on_response(self, response: Any) -> None:
         with harmless():
             request, status = response.request, response.status_code
-            format = format_of(request.url.path)
-            if request.method != "POST" or format is None or 300 <= status < 400:
+            path = read_call_path(request.url.path)
+            if request.method != "POST" or path is None or path.only_counts or 300 <= status < 400:
                 return
             keys, sent_at = keys_in(request.headers), request.extensions[_SENT_AT]
-            exchange = Exchange(format, request.read(), keys, sent_at, ReplyReader(status))
+            exchange = Exchange(path.format, request.read(), keys, sent_at, ReplyReader(FORMATS[path.format], status))
             if response.is_stream_consumed:
                 exchange.reply.feed(response.content)
                 self.submit(exchange)

@@ -5,15 +5,14 @@ from collections.abc import Callable, Hashable, Iterator
 import msgspec
 
 from tokensvc.catalog import Profile
-from tokensvc.counting.cache import RecentCache
-from tokensvc.counting.cores import map_on_cores
 from tokensvc.counting.features import KINDS
 from tokensvc.counting.measure import Block, Counts, FragmentMeasure, Measure
 from tokensvc.counting.pdfs import limit_documents
+from tokensvc.counting.speedups import RecentCache, map_on_cores
 from tokensvc.counting.tally import Tally
 from tokensvc.counting.templates import TEMPLATES
 from tokensvc.formats import Message, Part, Prompt, Reasoning, Result, Tool
-from tokensvc.formats.digests import digest_of
+from tokensvc.formats.prompt import digest_of
 from tokensvc.tokenizing import engines
 
 _Counted = tuple[Counts, tuple[str, ...]]  # with the warnings that counting gave
@@ -109,8 +108,8 @@ def _overhead(prompt: Prompt, profile: Profile) -> Block:
     template = TEMPLATES[profile.rules.template]
     if has_tools and prompt.forced_tool:
         tally.markup(template.forced_call(prompt.forced_tool))
-    if shares_system and template.system_joint:
-        tally.joint(prompt.system[0].parts, template.system_joint)
+    if shares_system and template.system_separator:
+        tally.separator(prompt.system[0].parts, template.system_separator)
     if prompt.held_by:
         tally.add("doubt", _HELD_INPUT_DOUBT)
     settings = (prompt.format, prompt.tool_choice, prompt.forced_tool, prompt.thinking, prompt.media_detail)

@@ -55,10 +55,10 @@ class Tally:
     def markup(self, rendered: str) -> None:
         self.add("markup", self._rendered_tokens(rendered))
 
-    def joint(self, before: tuple[Part, ...], joint: str) -> None:
+    def separator(self, before: tuple[Part, ...], separator: str) -> None:
         """Markup that follows some text, and may merge with its last token."""
         ending = before[-1][-32:] if before and isinstance(before[-1], str) else ""
-        self.add("markup", self._tokens(ending + joint) - self._tokens(ending))
+        self.add("markup", self._tokens(ending + separator) - self._tokens(ending))
 
     def parts(self, parts: tuple[Part, ...], keeps_reasoning: bool) -> None:
         calls = []

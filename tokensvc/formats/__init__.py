@@ -1,9 +1,20 @@
-"""Wire formats in, one neutral Prompt out."""
+"""Wire formats: only this package knows a provider's key names. Requests are read into one neutral Prompt."""
 
-from tokensvc.formats.prompt import Call, Format, Media, Message, Part, Prompt, Reasoning, Result, Tool, Unknown
-from tokensvc.formats.registry import detect_format, parse_message, parse_request, text_prompt
+from tokensvc.formats.prompt import Call, Media, Message, Part, Prompt, Reasoning, Result, Tool, Unknown
+from tokensvc.formats.registry import (
+    FORMATS,
+    Format,
+    detect_format,
+    is_request,
+    parse_message,
+    parse_request,
+    request_of,
+    text_prompt,
+)
+from tokensvc.formats.wire_format import WireFormat
 
 __all__ = [
+    "FORMATS",
     "Call",
     "Format",
     "Media",
@@ -14,8 +25,11 @@ __all__ = [
     "Result",
     "Tool",
     "Unknown",
+    "WireFormat",
     "detect_format",
+    "is_request",
     "parse_message",
     "parse_request",
+    "request_of",
     "text_prompt",
 ]

@@ -2,140 +2,134 @@
 
 from collections.abc import Callable
 
-from tokensvc.errors import InvalidInputError
 from tokensvc.formats.media import from_url, inline
-from tokensvc.formats.prompt import Call, Media, MediaKind, Part, Reasoning, Result, Unknown
-from tokensvc.formats.reading import Json, as_object, child, json_text, string, wrong_type
+from tokensvc.formats.prompt import Call, Media, MediaKind, Part, Parts, Reasoning, Result, Unknown
+from tokensvc.formats.reading import Node, json_text, wrong_type
 
-MAX_CONTENT_DEPTH = 32
+BlockReader = Callable[[Node], Parts]
 
 # Copilot Chat passes its own bookkeeping as data parts of these types.
 _BOOKKEEPING = {"cache_control", "stateful_marker", "thinking", "context_management", "phase_data", "usage"}
 _CACHE_MARKS = {"cache_control", "prompt_cache_breakpoint"}
 
-Parts = tuple[Part, ...]
+
+def read_block(block: Node) -> Parts:
+    kind = block.string("type")
+    if not kind and ("text" in block.raw or isinstance(block.raw.get("value"), str)):
+        kind = "text"
+    reader = _READERS.get(kind)
+    return reader(block) if reader else (whole_block(block),)
 
 
-def read_content(content: object, path: str) -> Parts:
+def read_content(parent: Node, key: str, read: BlockReader = read_block) -> Parts:
     """A string, one block or a list of blocks. Empty text is dropped."""
+    content = parent.take(key)
     if isinstance(content, str):
         return (content,) if content else ()
     if content is None:
         return ()
-    if path.count(".") > MAX_CONTENT_DEPTH:
-        raise InvalidInputError(path, f"content is nested more than {MAX_CONTENT_DEPTH} levels deep")
+    parent.require_shallow()
+    path = f"{parent.path}.{key}"
     if isinstance(content, dict):
-        return tuple(filter(None, _read_block(content, path)))
+        return tuple(filter(None, read(parent.open(content, path))))
     if not isinstance(content, list | tuple):
         raise wrong_type(path, "a string or a list of blocks", content)
     parts: list[Part] = []
     for index, block in enumerate(content):
-        parts += _read_block(block, f"{path}[{index}]")
+        parts += (block,) if isinstance(block, str) else read(parent.open(block, f"{path}[{index}]"))
     return tuple(filter(None, parts))
 
 
-def read_output(output: object, path: str) -> Parts:
+def read_output(parent: Node, key: str, read: BlockReader = read_block) -> Parts:
     """What a tool returned: content, or any other JSON."""
+    output = parent.raw.get(key)
     blocks = output if isinstance(output, list | tuple) else [output]
     if all(isinstance(block, str) or (isinstance(block, dict) and "type" in block) for block in blocks):
-        return read_content(output, path)
-    return read_content(json_text(output, path), path)
+        return read_content(parent, key, read)
+    return (text,) if (text := parent.json(key)) else ()
 
 
-def unknown(block: Json, path: str) -> Unknown:
-    kind = block.get("type")
-    content = {key: value for key, value in block.items() if key not in _CACHE_MARKS}
-    return Unknown(kind if isinstance(kind, str) else "untyped", json_text(content, path))
+def read_text(parent: Node, key: str) -> str:
+    return "".join(part for part in read_content(parent, key) if isinstance(part, str))
 
 
-def _read_block(value: object, path: str) -> Parts:
-    if isinstance(value, str):
-        return (value,)
-    block = as_object(value, path)
-    kind = string(block, "type", path)
-    if not kind and ("text" in block or isinstance(block.get("value"), str)):
-        kind = "text"
-    reader = _READERS.get(kind)
-    return reader(block, path) if reader else (unknown(block, path),)
+def whole_block(block: Node) -> Unknown:
+    kind = block.raw.get("type")
+    content = {key: block.take(key) for key in block.raw if key not in _CACHE_MARKS}
+    return Unknown(kind if isinstance(kind, str) else "untyped", json_text(content, block.path))
 
 
-def _text(block: Json, path: str) -> Parts:
-    return (string(block, "text", path) or string(block, "value", path) or string(block, "refusal", path),)
+def _text(block: Node) -> Parts:
+    return (block.string("text", "value", "refusal"),)
 
 
-def _call(block: Json, path: str) -> Parts:
-    call_id = string(block, "id", path) or string(block, "callId", path)
-    return (Call(call_id, string(block, "name", path), json_text(block.get("input"), f"{path}.input")),)
+def _call(block: Node) -> Parts:
+    return (Call(block.string("id", "callId"), block.string("name"), block.json("input")),)
 
 
-def _result(block: Json, path: str) -> Parts:
-    call_id = string(block, "tool_use_id", path) or string(block, "callId", path)
-    return (Result(call_id, "", read_output(block.get("content"), f"{path}.content")),)
+def _result(block: Node) -> Parts:
+    return (Result(block.string("tool_use_id", "callId"), "", read_output(block, "content")),)
 
 
-def _thinking(block: Json, path: str) -> Parts:
-    key = "thinking" if "thinking" in block else "value"
-    text = "".join(part for part in read_content(block.get(key), f"{path}.{key}") if isinstance(part, str))
-    return (Reasoning(text, string(block, "signature", path) or string(block, "data", path)),)
+def _thinking(block: Node) -> Parts:
+    text = read_text(block, "thinking" if "thinking" in block.raw else "value")
+    return (Reasoning(text, block.string("signature", "data")),)
 
 
-def _sourced(block: Json, path: str) -> Parts:
+def _sourced(block: Node) -> Parts:
     """Anthropic's image and document."""
-    kind: MediaKind = "image" if block["type"] == "image" else "document"
-    if "source" not in block:
-        return (inline(string(block, "mimeType", path), string(block, "data", path), kind),)
-    labels = (string(block, "title", path), string(block, "context", path))
-    source, place = child(block, "source", path), f"{path}.source"
-    match source.get("type"):
+    kind: MediaKind = "image" if block.raw["type"] == "image" else "document"
+    if "source" not in block.raw:
+        return (inline(block.string("mimeType"), block.string("data"), kind),)
+    labels = (block.string("title"), block.string("context"))
+    source = block.child("source")
+    match source.take("type"):
         case "text":
-            return (*labels, string(source, "data", place))
+            return (*labels, source.string("data"))
         case "content":
-            return (*labels, *read_content(source.get("content"), f"{place}.content"))
-    if data := string(source, "data", place):
-        return (*labels, inline(string(source, "media_type", place), data, kind))
-    return (*labels, from_url(string(source, "url", place) or string(source, "file_id", place), kind))
+            return (*labels, *read_content(source, "content"))
+    if data := source.string("data"):
+        return (*labels, inline(source.string("media_type"), data, kind))
+    return (*labels, from_url(source.string("url", "file_id"), kind))
 
 
-def _search_result(block: Json, path: str) -> Parts:
-    content = read_content(block.get("content"), f"{path}.content")
-    return (string(block, "title", path), string(block, "source", path), *content)
+def _search_result(block: Node) -> Parts:
+    return (block.string("title"), block.string("source"), *read_content(block, "content"))
 
 
-def _linked(key: str, kind: MediaKind) -> Callable[[Json, str], Parts]:
-    def read(block: Json, path: str) -> Parts:
-        if isinstance(link := block.get(key), dict):
-            place = f"{path}.{key}"
-            return (from_url(string(link, "url", place), kind, string(link, "detail", place)),)
-        url = string(block, key, path) or string(block, "file_id", path)
-        return (from_url(url, kind, string(block, "detail", path)),)
+def _linked(key: str, kind: MediaKind) -> BlockReader:
+    def read(block: Node) -> Parts:
+        if isinstance(block.raw.get(key), dict):
+            link = block.child(key)
+            return (from_url(link.string("url"), kind, link.string("detail")),)
+        return (from_url(block.string(key, "file_id"), kind, block.string("detail")),)
 
     return read
 
 
-def _file(block: Json, path: str) -> Parts:
-    if "file" in block:
-        block, path = child(block, "file", path), f"{path}.file"
-    if data := string(block, "file_data", path):
+def _file(block: Node) -> Parts:
+    file = block.child("file") if "file" in block.raw else block
+    if data := file.string("file_data"):
         return (from_url(data, "document") if ":" in data[:8] else Media("document", data),)
-    return (from_url(string(block, "file_url", path) or string(block, "file_id", path), "document"),)
+    return (from_url(file.string("file_url", "file_id"), "document"),)
 
 
-def _audio(block: Json, path: str) -> Parts:
-    if isinstance(data := block.get("input_audio"), str):
-        return (Media("audio", data),)
-    return (Media("audio", string(child(block, "input_audio", path), "data", f"{path}.input_audio")),)
+def _audio(block: Node) -> Parts:
+    if isinstance(block.raw.get("input_audio"), str):
+        return (Media("audio", block.string("input_audio")),)
+    return (Media("audio", block.child("input_audio").string("data")),)
 
 
-def _data(block: Json, path: str) -> Parts:
-    mime_type = string(block, "mimeType", path)
-    return () if mime_type in _BOOKKEEPING else (inline(mime_type, string(block, "data", path)),)
+def _data(block: Node) -> Parts:
+    mime_type = block.string("mimeType")
+    return () if mime_type in _BOOKKEEPING else (inline(mime_type, block.string("data")),)
 
 
-def _prompt_tsx(block: Json, path: str) -> Parts:
+def _prompt_tsx(block: Node) -> Parts:
     """The text leaves of a rendered element tree, or the value's JSON when it is no such tree."""
-    whole = json_text(block.get("value"), f"{path}.value")
+    whole = block.json("value")
     texts: list[str] = []
-    pending = [block.get("value")]
+    pending = [block.take("value")]
     while pending:
         node = pending.pop()
         if isinstance(node, list):
@@ -147,7 +141,7 @@ def _prompt_tsx(block: Json, path: str) -> Parts:
     return ("".join(texts) or whole,)
 
 
-_READERS: dict[str, Callable[[Json, str], Parts]] = {
+_READERS: dict[str, BlockReader] = {
     **dict.fromkeys(("text", "input_text", "output_text", "summary_text", "reasoning_text", "refusal"), _text),
     **dict.fromkeys(("tool_use", "tool_call"), _call),
     **dict.fromkeys(("thinking", "redacted_thinking"), _thinking),

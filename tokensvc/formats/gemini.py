@@ -1,120 +1,201 @@
 """Gemini's generateContent and countTokens. Every key may be in camelCase or snake_case."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Self
 
-from tokensvc.errors import InvalidInputError
-from tokensvc.formats.blocks import MAX_CONTENT_DEPTH
+from msgspec import Struct
+
 from tokensvc.formats.media import inline, media_kind
-from tokensvc.formats.prompt import Call, Media, Message, Part, Prompt, Reasoning, Result, Tool, Unknown
-from tokensvc.formats.reading import Json, as_object, child, json_text, objects, output_tokens, require, string
-from tokensvc.formats.shared import arrange, read_function, tool_choice
+from tokensvc.formats.prompt import (
+    Call,
+    Media,
+    Message,
+    Part,
+    Parts,
+    Prompt,
+    Reasoning,
+    Result,
+    Tool,
+    Unknown,
+    system_message,
+)
+from tokensvc.formats.reading import Json, Node, as_object, json_text, value_at
+from tokensvc.formats.tools import read_function, tool_choice
+from tokensvc.formats.wire_format import Outline, UsageNames, WireFormat
 
-_SNAKE_JOINT = re.compile(r"_([a-z])")
+_UNDERSCORE = re.compile(r"_([a-z])")
+_ROLES = {"model": "assistant", "function": "tool", "": "user"}
+_INPUT_KEYS = ("contents", "generateContentRequest", "generate_content_request")
+_RESULT_KEYS = ("functionResponse", "function_response")
 _PART_SETTINGS = {"thought", "thoughtSignature", "videoMetadata", "mediaResolution", "partMetadata"}
+_ERROR_STATUSES = {
+    400: "INVALID_ARGUMENT",
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    413: "INVALID_ARGUMENT",
+    503: "UNAVAILABLE",
+}
 
 
-def read_request(body: Json, path: str) -> Prompt:
-    body = _camel(body)
-    if "generateContentRequest" in body:
-        body, path = _child(body, "generateContentRequest", path)
-    require(body, "contents", path)
-    listed = [read_message(content, place, index) for index, (content, place) in enumerate(_contents(body, path))]
-    system, messages = arrange(_instruction(body, path) + listed)
-    config, config_path = _child(body, "generationConfig", path)
-    tool_config, tool_config_path = _child(body, "toolConfig", path)
-    calling, _ = _child(tool_config, "functionCallingConfig", tool_config_path)
-    schema = config.get("responseJsonSchema") or config.get("responseSchema")
-    return Prompt(
-        "gemini",
-        messages,
-        system,
-        tools=tuple(_tools(body, path)),
-        response_schema=Tool("", schema=json_text(schema, f"{config_path}.responseSchema")) if schema else None,
-        reserved_output=output_tokens(config, config_path, "maxOutputTokens"),
-        tool_choice=tool_choice(calling.get("mode")),
-        media_detail=_detail(config.get("mediaResolution")),
-        held_by="cachedContent" if body.get("cachedContent") else "",
+class _CamelNode(Node):
+    __slots__ = ()
+
+    def __init__(self, value: object, path: str) -> None:
+        camel = {
+            _UNDERSCORE.sub(lambda found: found[1].upper(), key) if "_" in key else key: item
+            for key, item in as_object(value, path).items()
+            if item is not None and isinstance(key, str)
+        }
+        super().__init__(camel, path)
+
+    def children(self, key: str) -> Iterator[Self]:
+        """The API takes a lone object wherever it takes a list."""
+        return iter([self.child(key)]) if isinstance(self.raw.get(key), dict) else super().children(key)
+
+
+class Gemini(WireFormat):
+    name = "gemini"
+    list_key = "contents"
+    request_keys = ("contents",)
+    call_path = r"/models/(?P<model>[^:]+):(?:streamG|g)enerateContent"
+    count_path = r"/models/(?P<model>[^:]+):countTokens"
+    needs_alternation = True
+    usage_names = UsageNames(
+        input="promptTokenCount",
+        output="candidatesTokenCount responseTokenCount",
+        cache_read="cachedContentTokenCount",
+        total="totalTokenCount",
+        holders="usageMetadata",
     )
 
+    def node(self, value: object, path: str) -> Node:
+        return _CamelNode(value, path)
 
-def read_message(content: Json, path: str, index: int | None) -> Message:
-    role = string(content, "role", path) or "user"
-    return Message({"model": "assistant", "function": "tool"}.get(role, role), _parts(content, path), index)
+    def holds_input(self, body: Json) -> bool:
+        return "messages" not in body and any(key in body for key in _INPUT_KEYS)
+
+    def recognizes(self, outline: Outline) -> bool:
+        return bool(outline.body) or any("parts" in each and "content" not in each for each in outline.messages)
+
+    def read_request(self, body: Node) -> Prompt:
+        if body.has("generateContentRequest"):
+            body = body.child("generateContentRequest")
+        body.require("contents")
+        if isinstance(body.raw["contents"], str):
+            contents: tuple[Message, ...] = (Message("user", _text_or_parts(body, "contents"), 0),)
+        else:
+            contents = self.read_messages(body)
+        config = body.child("generationConfig")
+        schema = next((key for key in ("responseJsonSchema", "responseSchema") if config.raw.get(key)), None)
+        return Prompt(
+            self.name,
+            system_message(_text_or_parts(body, "systemInstruction")) + contents,
+            tools=tuple(_tools(body)),
+            response_schema=Tool("", schema=config.json(schema)) if schema else None,
+            reserved_output=config.tokens("maxOutputTokens"),
+            tool_choice=tool_choice(body.child("toolConfig").child("functionCallingConfig").take("mode")),
+            media_detail=_detail(config),
+            held_by="cachedContent" if body.take("cachedContent") else "",
+        )
+
+    def read_message(self, message: Node, index: int) -> Message:
+        role = message.string("role")
+        return Message(_ROLES.get(role, role), _parts(message), index)
+
+    def user_message(self, text: str) -> Json:
+        return {"role": "user", "parts": [{"text": text}]}
+
+    def content_key(self, wire: Json) -> str:
+        return "parts"
+
+    def text_key(self, block: Json) -> str | None:
+        return None if block.get("thought") else "text"
+
+    def is_result_message(self, wire: Json) -> bool:
+        return False
+
+    def is_result_block(self, block: Json) -> bool:
+        return bool(_result_key(block))
+
+    def is_failure(self, result: Json) -> bool:
+        return bool(value_at(result[_result_key(result)], "response.error"))
+
+    def with_output(self, result: Json, text: str) -> Json:
+        key = _result_key(result)
+        kept = {name: value for name, value in result[key].items() if name != "parts"}
+        return {**result, key: {**kept, "response": {"output": text}}}
+
+    def usage_in(self, event: Json) -> object:
+        return event.get("usageMetadata")
 
 
-def _camel(value: Json) -> Json:
-    return {
-        _SNAKE_JOINT.sub(lambda joint: joint[1].upper(), key) if "_" in key else key: item
-        for key, item in value.items()
-        if item is not None and isinstance(key, str)
-    }
+class GeminiCount(Struct, rename="camel"):
+    total_tokens: int
 
 
-def _child(parent: Json, key: str, path: str) -> tuple[Json, str]:
-    return _camel(child(parent, key, path)), f"{path}.{key}"
+class GeminiCause(Struct):
+    code: int
+    message: str
+    status: str
 
 
-def _repeated(parent: Json, key: str, path: str) -> Iterator[tuple[Json, str]]:
-    """The API takes a lone object wherever it takes a list."""
-    if isinstance(parent.get(key), dict):
-        yield _child(parent, key, path)
-    else:
-        yield from ((_camel(item), place) for item, place in objects(parent, key, path))
+class GeminiError(Struct):
+    error: GeminiCause
+
+    @classmethod
+    def of(cls, status: int, message: str, field: str | None = None) -> "GeminiError":
+        return cls(GeminiCause(status, message, _ERROR_STATUSES.get(status, "INTERNAL")))
 
 
-def _contents(body: Json, path: str) -> Iterator[tuple[Json, str]]:
-    if isinstance(body["contents"], str):
-        return iter([({"parts": {"text": body["contents"]}}, f"{path}.contents")])
-    return _repeated(body, "contents", path)
+def _result_key(block: Json) -> str:
+    return next((key for key in _RESULT_KEYS if isinstance(block.get(key), Mapping)), "")
 
 
-def _instruction(body: Json, path: str) -> list[Message]:
-    value, path = body.get("systemInstruction", ""), f"{path}.systemInstruction"
-    parts = _parts({"parts": {"text": value}} if isinstance(value, str) else as_object(value, path), path)
-    return [Message("system", parts, None)] if parts else []
+def _text_or_parts(parent: Node, key: str) -> Parts:
+    if isinstance(parent.raw.get(key), str):
+        return (text,) if (text := parent.string(key)) else ()
+    return _parts(parent.child(key))
 
 
-def _parts(content: Json, path: str) -> tuple[Part, ...]:
-    if path.count(".") > MAX_CONTENT_DEPTH:
-        raise InvalidInputError(path, f"parts are nested more than {MAX_CONTENT_DEPTH} levels deep")
+def _parts(content: Node) -> Parts:
+    content.require_shallow()
     parts: list[Part] = []
-    for part, place in _repeated(content, "parts", path):
-        if signature := string(part, "thoughtSignature", place):
+    for part in content.children("parts"):
+        if signature := part.string("thoughtSignature"):
             parts.append(Reasoning("", signature))
-        parts.append(_part(part, place))
+        parts.append(_part(part))
     return tuple(filter(None, parts))
 
 
-def _part(part: Json, path: str) -> Part:
-    if "functionCall" in part:
-        call, path = _child(part, "functionCall", path)
-        return Call(string(call, "id", path), string(call, "name", path), json_text(call.get("args"), f"{path}.args"))
-    if "functionResponse" in part:
-        result, path = _child(part, "functionResponse", path)
-        output = json_text(result.get("response"), f"{path}.response")
-        return Result(string(result, "id", path), string(result, "name", path), (output, *_parts(result, path)))
-    detail = _detail(part.get("mediaResolution"))
-    if "inlineData" in part:
-        blob, path = _child(part, "inlineData", path)
-        return inline(string(blob, "mimeType", path), string(blob, "data", path), detail=detail)
-    if "fileData" in part:
-        file, path = _child(part, "fileData", path)
-        return Media(media_kind(string(file, "mimeType", path)), "", string(file, "fileUri", path), detail)
-    if "text" in part or part.keys() <= _PART_SETTINGS:
-        text = string(part, "text", path)
-        return Reasoning(text) if part.get("thought") else text
-    content = {key: value for key, value in part.items() if key not in _PART_SETTINGS}
-    return Unknown(next(iter(content)), json_text(content, path))
+def _part(part: Node) -> Part:
+    if part.has("functionCall"):
+        call = part.child("functionCall")
+        return Call(call.string("id"), call.string("name"), call.json("args"))
+    if part.has("functionResponse"):
+        result = part.child("functionResponse")
+        return Result(result.string("id"), result.string("name"), (result.json("response"), *_parts(result)))
+    if part.has("inlineData"):
+        blob = part.child("inlineData")
+        return inline(blob.string("mimeType"), blob.string("data"), detail=_detail(part))
+    if part.has("fileData"):
+        file = part.child("fileData")
+        return Media(media_kind(file.string("mimeType")), "", file.string("fileUri"), _detail(part))
+    if part.has("text") or part.raw.keys() <= _PART_SETTINGS:
+        return Reasoning(part.string("text")) if part.take("thought") else part.string("text")
+    content = {key: part.take(key) for key in part.raw if key not in _PART_SETTINGS}
+    return Unknown(next(iter(content)), json_text(content, part.path))
 
 
-def _detail(resolution: object) -> str:
+def _detail(parent: Node) -> str:
+    resolution = parent.take("mediaResolution")
     if isinstance(resolution, dict):
         resolution = resolution.get("level")
     return resolution.lower().removeprefix("media_resolution_") if isinstance(resolution, str) else ""
 
 
-def _tools(body: Json, path: str) -> Iterator[Tool]:
-    for tool, place in _repeated(body, "tools", path):
-        yield from (read_function(*function) for function in _repeated(tool, "functionDeclarations", place))
-        yield from (Tool(key, builtin=key) for key in tool if key != "functionDeclarations")
+def _tools(body: Node) -> Iterator[Tool]:
+    for tool in body.children("tools"):
+        yield from map(read_function, tool.children("functionDeclarations"))
+        yield from (Tool(key, builtin=key) for key in tool.raw if key != "functionDeclarations")

@@ -1,65 +1,95 @@
 """OpenAI's Chat Completions, with the extensions of compatible servers."""
 
+from msgspec import Struct
+
 from tokensvc.formats.blocks import read_content, read_output
 from tokensvc.formats.prompt import Call, Message, Part, Prompt, Reasoning, Result
-from tokensvc.formats.reading import Json, child, json_text, objects, output_tokens, require, string
-from tokensvc.formats.shared import arrange, forced_tool, read_response_schema, read_tools, thinking_mode, tool_choice
+from tokensvc.formats.reading import Json, Node, objects_in
+from tokensvc.formats.tools import forced_tool, read_response_schema, read_tools, thinking_mode, tool_choice
+from tokensvc.formats.wire_format import Outline, UsageNames, WireFormat
 
 
-def read_request(body: Json, path: str) -> Prompt:
-    require(body, "messages", path)
-    wire = enumerate(objects(body, "messages", path))
-    system, messages = arrange(read_message(message, place, index) for index, (message, place) in wire)
-    choice = body.get("tool_choice", body.get("function_call"))
-    return Prompt(
-        "openai-chat",
-        messages,
-        system,
-        tools=read_tools(body, path) + read_tools(body, path, "functions"),
-        response_schema=read_response_schema(body, "response_format", path),
-        reserved_output=output_tokens(body, path, "max_completion_tokens", "max_tokens"),
-        tool_choice=tool_choice(choice),
-        forced_tool=forced_tool(choice),
-        thinking=thinking_mode(body),
+class OpenAIChat(WireFormat):
+    name = "openai-chat"
+    call_path = "/chat/completions"
+    system_is_a_message = True
+    usage_names = UsageNames(
+        input="prompt_tokens",
+        output="completion_tokens",
+        cache_read="prompt_tokens_details.cached_tokens",
+        cache_write="prompt_tokens_details.cache_write_tokens",
+        total="total_tokens",
+        holders="usage",
     )
 
+    def recognizes(self, outline: Outline) -> bool:
+        return True
 
-def read_message(message: Json, path: str, index: int) -> Message:
-    require(message, "role", path)
-    role, name = string(message, "role", path), string(message, "name", path)
+    def read_request(self, body: Node) -> Prompt:
+        body.require("messages")
+        choice = body.raw.get("tool_choice", body.raw.get("function_call"))
+        return Prompt(
+            self.name,
+            self.read_messages(body),
+            tools=read_tools(body) + read_tools(body, "functions"),
+            response_schema=read_response_schema(body, "response_format"),
+            reserved_output=body.tokens("max_completion_tokens", "max_tokens"),
+            tool_choice=tool_choice(choice),
+            forced_tool=forced_tool(choice),
+            thinking=thinking_mode(body.raw),
+        )
+
+    def read_message(self, message: Node, index: int) -> Message:
+        return read_chat_message(message, index)
+
+    def usage_in(self, event: Json) -> object:
+        # Moonshot streams its usage inside the first choice.
+        return event.get("usage") or next((choice.get("usage") for choice in objects_in(event.get("choices"))), None)
+
+
+class OpenAICause(Struct):
+    message: str
+    type: str
+    param: str | None
+    code: str | None
+
+
+class OpenAIError(Struct):
+    error: OpenAICause
+
+    @classmethod
+    def of(cls, status: int, message: str, field: str | None = None) -> "OpenAIError":
+        kind = "server_error" if status >= 500 else "invalid_request_error"
+        return cls(OpenAICause(message, kind, field, "invalid_api_key" if status == 401 else None))
+
+
+def read_chat_message(message: Node, index: int) -> Message:
+    message.require("role")
+    role, name = message.string("role"), message.string("name")
     if role in ("tool", "function"):
-        output = read_output(message.get("content"), f"{path}.content")
-        return Message("tool", (Result(string(message, "tool_call_id", path), name, output),), index)
-    parts = read_content(message.get("content"), f"{path}.content")
-    if role == "assistant" and message.keys() - {"role", "content"}:
-        refusal = read_content(message.get("refusal"), f"{path}.refusal")
-        parts = (*_reasoning(message, path), *parts, *refusal, *_calls(message, path))
+        return Message("tool", (Result(message.string("tool_call_id"), name, read_output(message, "content")),), index)
+    parts = read_content(message, "content")
+    if role == "assistant" and message.raw.keys() - {"role", "content"}:
+        parts = (*_reasoning(message), *parts, *read_content(message, "refusal"), *_calls(message))
     return Message(role, parts, index, name)
 
 
-def _reasoning(message: Json, path: str) -> list[Part]:
+def _reasoning(message: Node) -> list[Part]:
     details: list[Part] = [
-        Reasoning(
-            string(detail, "text", place) or string(detail, "summary", place),
-            string(detail, "data", place) or string(detail, "signature", place),
-        )
-        for detail, place in objects(message, "reasoning_details", path)
+        Reasoning(detail.string("text", "summary"), detail.string("data", "signature"))
+        for detail in message.children("reasoning_details")
     ]
-    text = message.get("reasoning_content") or message.get("reasoning") or message.get("thinking")
+    text = message.raw.get("reasoning_content") or message.raw.get("reasoning") or message.raw.get("thinking")
     return details or ([Reasoning(text)] if isinstance(text, str) and text else [])
 
 
-def _calls(message: Json, path: str) -> list[Call]:
-    calls = [
-        _call(call, "custom" if "custom" in call else "function", place)
-        for call, place in objects(message, "tool_calls", path)
-    ]
-    if message.get("function_call") is not None:
-        calls.append(_call(message, "function_call", path))
+def _calls(message: Node) -> list[Call]:
+    calls = [_call(call, "custom" if "custom" in call.raw else "function") for call in message.children("tool_calls")]
+    if message.has("function_call"):
+        calls.append(_call(message, "function_call"))
     return calls
 
 
-def _call(parent: Json, key: str, path: str) -> Call:
-    function, place = child(parent, key, path), f"{path}.{key}"
-    arguments = json_text(function.get("arguments", function.get("input")), f"{place}.arguments")
-    return Call(string(parent, "id", path), string(function, "name", place), arguments)
+def _call(parent: Node, key: str) -> Call:
+    function = parent.child(key)
+    return Call(parent.string("id"), function.string("name"), function.json("arguments", "input"))

@@ -1,66 +1,109 @@
 """OpenAI's Responses API. Each input item is one message."""
 
+from msgspec import Struct
+
 from tokensvc.errors import InvalidInputError
-from tokensvc.formats.blocks import read_content, read_output, unknown
-from tokensvc.formats.prompt import Call, Message, Prompt, Reasoning, Result
-from tokensvc.formats.reading import Json, child, json_text, objects, output_tokens, require, string
-from tokensvc.formats.shared import (
-    arrange,
-    forced_tool,
-    read_response_schema,
-    read_tools,
-    system_field,
-    thinking_mode,
-    tool_choice,
-)
+from tokensvc.formats.blocks import read_content, read_output, read_text, whole_block
+from tokensvc.formats.prompt import Call, Message, Prompt, Reasoning, Result, system_message
+from tokensvc.formats.reading import Json, Node, objects_in, value_at
+from tokensvc.formats.tools import forced_tool, read_response_schema, read_tools, thinking_mode, tool_choice
+from tokensvc.formats.wire_format import Outline, ToolLinks, UsageNames, WireFormat
 
-STORED_INPUT = ("previous_response_id", "conversation", "prompt")
+_STORED_INPUT = ("previous_response_id", "conversation", "prompt")
+_RESULTS = ("function_call_output", "custom_tool_call_output", "computer_call_output")
 
 
-def read_request(body: Json, path: str) -> Prompt:
-    held_by = next((key for key in STORED_INPUT if body.get(key)), "")
-    if not held_by and body.get("input") is None and body.get("instructions") is None:
-        raise InvalidInputError(f"{path}.input", "is required")
-    if isinstance(text := body.get("input"), str):
-        items = [Message("user", read_content(text, path), 0)]
-    else:
-        wire = list(objects(body, "input", path))
-        items = [read_message(item, place, index) for index, (item, place) in enumerate(wire)]
-        if any(_kind(item, place) == "item_reference" for item, place in wire):
-            held_by = held_by or "item_reference"
-    system, messages = arrange(system_field(body, "instructions", path) + items)
-    return Prompt(
-        "openai-responses",
-        messages,
-        system,
-        tools=read_tools(body, path),
-        response_schema=read_response_schema(child(body, "text", path), "format", f"{path}.text"),
-        reserved_output=output_tokens(body, path, "max_output_tokens"),
-        tool_choice=tool_choice(body.get("tool_choice")),
-        forced_tool=forced_tool(body.get("tool_choice")),
-        thinking=thinking_mode(body),
-        held_by=held_by,
+class OpenAIResponses(WireFormat):
+    name = "openai-responses"
+    list_key = "input"
+    request_keys = ("input",)
+    call_path = "/responses"
+    count_path = "/responses/input_tokens"
+    reply_spans_messages = True
+    usage_names = UsageNames(
+        input="input_tokens",
+        output="output_tokens",
+        cache_read="input_tokens_details.cached_tokens",
+        cache_write="input_tokens_details.cache_write_tokens",
     )
 
+    def holds_input(self, body: Json) -> bool:
+        return "messages" not in body and any(key in body for key in ("input", "instructions", *_STORED_INPUT))
 
-def read_message(item: Json, path: str, index: int) -> Message:
-    match _kind(item, path):
-        case "message":
-            require(item, "role", path)
-            return Message(string(item, "role", path), read_content(item.get("content"), f"{path}.content"), index)
-        case "function_call" | "custom_tool_call":
-            arguments = json_text(item.get("arguments", item.get("input")), f"{path}.arguments")
-            call = Call(string(item, "call_id", path), string(item, "name", path), arguments)
-            return Message("assistant", (call,), index)
-        case "function_call_output" | "custom_tool_call_output" | "computer_call_output":
-            output = read_output(item.get("output"), f"{path}.output")
-            return Message("tool", (Result(string(item, "call_id", path), "", output),), index)
-        case "reasoning":
-            key = "content" if item.get("content") else "summary"
-            text = "".join(part for part in read_content(item.get(key), f"{path}.{key}") if isinstance(part, str))
-            return Message("assistant", (Reasoning(text, string(item, "encrypted_content", path)),), index)
-    return Message("assistant", (unknown(item, path),), index)
+    def recognizes(self, outline: Outline) -> bool:
+        is_alone = len(outline.messages) == 1
+        return any("type" in item and (is_alone or "role" not in item) for item in outline.messages)
+
+    def read_request(self, body: Node) -> Prompt:
+        held_by = next((key for key in _STORED_INPUT if body.take(key)), "")
+        if not (held_by or body.has("input") or body.has("instructions")):
+            raise InvalidInputError(f"{body.path}.input", "is required")
+        if isinstance(body.raw.get("input"), str):
+            items: tuple[Message, ...] = (Message("user", read_content(body, "input"), 0),)
+        else:
+            items = self.read_messages(body)
+        if not held_by and any(map(_is_reference, objects_in(body.raw.get("input")))):
+            held_by = "item_reference"
+        return Prompt(
+            self.name,
+            system_message(read_content(body, "instructions")) + items,
+            tools=read_tools(body),
+            response_schema=read_response_schema(body.child("text"), "format"),
+            reserved_output=body.tokens("max_output_tokens"),
+            tool_choice=tool_choice(body.raw.get("tool_choice")),
+            forced_tool=forced_tool(body.raw.get("tool_choice")),
+            thinking=thinking_mode(body.raw),
+            held_by=held_by,
+        )
+
+    def read_message(self, item: Node, index: int) -> Message:
+        match item.string("type") or ("item_reference" if _is_reference(item.raw) else "message"):
+            case "message":
+                item.require("role")
+                return Message(item.string("role"), read_content(item, "content"), index)
+            case "function_call" | "custom_tool_call":
+                call = Call(item.string("call_id"), item.string("name"), item.json("arguments", "input"))
+                return Message("assistant", (call,), index)
+            case kind if kind in _RESULTS:
+                return Message("tool", (Result(item.string("call_id"), "", read_output(item, "output")),), index)
+            case "reasoning":
+                text = read_text(item, "content" if item.raw.get("content") else "summary")
+                return Message("assistant", (Reasoning(text, item.string("encrypted_content")),), index)
+        return Message("assistant", (whole_block(item),), index)
+
+    def is_reply(self, message: Message, wire: Json) -> bool:
+        return message.role == "assistant" and not _is_output(wire)
+
+    def tool_links(self, message: Message, wire: Json) -> ToolLinks:
+        if any(links := super().tool_links(message, wire)):
+            return links
+        # Built-in tools have item types of their own.
+        link = str(wire.get("call_id", ""))
+        return ToolLinks([], [link]) if _is_output(wire) else ToolLinks([link] if link else [], [])
+
+    def is_result_message(self, wire: Json) -> bool:
+        return wire.get("type") in _RESULTS
+
+    def with_output(self, result: Json, text: str) -> Json:
+        is_list = isinstance(result.get("output"), list | tuple)
+        return {**result, "output": [{"type": "input_text", "text": text}] if is_list else text}
+
+    def usage_in(self, event: Json) -> object:
+        return event.get("usage") or value_at(event, "response.usage")
+
+    def error_in(self, event: Json) -> object:
+        if event.get("type") == "error" and "error" not in event:
+            return {"code": event.get("code"), "message": event.get("message")}
+        return event.get("error") or value_at(event, "response.error")
 
 
-def _kind(item: Json, path: str) -> str:
-    return string(item, "type", path) or ("item_reference" if item.keys() <= {"id", "type"} and item else "message")
+class ResponsesCount(Struct, tag_field="object", tag="response.input_tokens"):
+    input_tokens: int
+
+
+def _is_reference(item: Json) -> bool:
+    return item["type"] == "item_reference" if item.get("type") else bool(item) and item.keys() <= {"id", "type"}
+
+
+def _is_output(item: Json) -> bool:
+    return isinstance(kind := item.get("type"), str) and kind.endswith(("_output", "_response"))

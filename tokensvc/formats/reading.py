@@ -1,8 +1,8 @@
 """Typed reads of untrusted JSON. Null reads as absent, and a wrong type is refused with its path."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, Self
 
 import msgspec
 
@@ -19,7 +19,8 @@ _JSON_NAMES = {
     list: "a list",
     dict: "an object",
 }
-_MAX_OUTPUT_TOKENS = 2**31
+_MOST_TOKENS = 2**31
+_MOST_LEVELS = 32
 
 
 def wrong_type(path: str, expected: str, value: object) -> InvalidInputError:
@@ -32,54 +33,79 @@ def as_object(value: object, path: str) -> Json:
     raise wrong_type(path, "an object", value)
 
 
-def child(parent: Json, key: str, path: str) -> Json:
-    value = parent.get(key)
-    return {} if value is None else as_object(value, f"{path}.{key}")
+class Node:
+    """One object of a request, with its path."""
 
+    __slots__ = ("path", "raw")
 
-def string(parent: Json, key: str, path: str) -> str:
-    value = parent.get(key)
-    if isinstance(value, str):
-        return value
-    if value is None:
+    def __init__(self, value: object, path: str) -> None:
+        self.raw = as_object(value, path)
+        self.path = path
+
+    def has(self, key: str) -> bool:
+        return self.raw.get(key) is not None
+
+    def require(self, key: str) -> None:
+        if not self.has(key):
+            raise InvalidInputError(f"{self.path}.{key}", "is required")
+
+    def require_shallow(self) -> None:
+        if self.path.count(".") > _MOST_LEVELS:
+            raise InvalidInputError(self.path, f"content is nested more than {_MOST_LEVELS} levels deep")
+
+    def take(self, key: str) -> Any:
+        return self.raw.get(key)
+
+    def string(self, *keys: str) -> str:
+        """The first of `keys` that holds any text."""
+        for key in keys:
+            value = self.take(key)
+            if value is not None and not isinstance(value, str):
+                raise wrong_type(f"{self.path}.{key}", "a string", value)
+            if value:
+                return value
         return ""
-    raise wrong_type(f"{path}.{key}", "a string", value)
+
+    def json(self, *keys: str) -> str:
+        """The first of `keys` that is given, as JSON text."""
+        return next((json_text(self.take(key), f"{self.path}.{key}") for key in keys if self.has(key)), "")
+
+    def tokens(self, *keys: str) -> int | None:
+        """The first of `keys` that sets a limit. Local servers take 0 and -1 for "no limit"."""
+        for key in filter(self.has, keys):
+            value = self.take(key)
+            if isinstance(value, bool) or not isinstance(value, int | float):
+                raise wrong_type(f"{self.path}.{key}", "a number", value)
+            if not abs(value) < _MOST_TOKENS:
+                raise InvalidInputError(f"{self.path}.{key}", f"must be below {_MOST_TOKENS}")
+            if value > 0:
+                return int(value)
+        return None
+
+    def open(self, value: object, path: str) -> Self:
+        return type(self)(value, path)
+
+    def child(self, key: str) -> Self:
+        value = self.take(key)
+        return self.open({} if value is None else value, f"{self.path}.{key}")
+
+    def children(self, key: str) -> Iterator[Self]:
+        values = self.take(key)
+        if values is not None and not isinstance(values, list | tuple):
+            raise wrong_type(f"{self.path}.{key}", "a list", values)
+        return (self.open(value, f"{self.path}.{key}[{index}]") for index, value in enumerate(values or ()))
 
 
-def sequence(parent: Json, key: str, path: str) -> Sequence[Any]:
-    value = parent.get(key)
-    if value is None:
-        return ()
-    if isinstance(value, list | tuple):
-        return value
-    raise wrong_type(f"{path}.{key}", "a list", value)
+def objects_in(value: object) -> list[Json]:
+    """The objects of a list. Anything malformed is passed over here, and named by the reader."""
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, list | tuple) else []
 
 
-def objects(parent: Json, key: str, path: str) -> Iterator[tuple[Json, str]]:
-    """Each object of a list, with its path."""
-    for index, value in enumerate(sequence(parent, key, path)):
-        place = f"{path}.{key}[{index}]"
-        yield as_object(value, place), place
-
-
-def require(parent: Json, key: str, path: str) -> None:
-    if parent.get(key) is None:
-        raise InvalidInputError(f"{path}.{key}", "is required")
-
-
-def output_tokens(parent: Json, path: str, *keys: str) -> int | None:
-    """The first of `keys` that reserves output. Local servers take 0 and -1 for "no limit"."""
-    for key in keys:
-        value = parent.get(key)
-        if value is None:
-            continue
-        if isinstance(value, bool) or not isinstance(value, int | float):
-            raise wrong_type(f"{path}.{key}", "a number", value)
-        if not abs(value) < _MAX_OUTPUT_TOKENS:
-            raise InvalidInputError(f"{path}.{key}", f"must be below {_MAX_OUTPUT_TOKENS}")
-        if value > 0:
-            return int(value)
-    return None
+def value_at(value: object, path: str) -> Any:
+    """What a dotted path leads to, or None."""
+    for key in path.split("."):
+        value = value.get(key) if isinstance(value, Mapping) else None
+    return value
 
 
 def json_text(value: object, path: str) -> str:

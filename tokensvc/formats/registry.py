@@ -1,53 +1,51 @@
-"""Tell the wire formats apart, and hand a body to its reader."""
+"""The known wire formats, and the only place that guesses which one a body, a message or a URL is in."""
 
-from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+import re
+from collections.abc import Sequence
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.formats import anthropic, gemini, openai_chat, openai_responses, vscode
-from tokensvc.formats.prompt import Format, Message, Prompt
+from tokensvc.formats.prompt import Message, Prompt, arranged
 from tokensvc.formats.reading import Json, as_object
-from tokensvc.formats.shared import arrange
+from tokensvc.formats.wire_format import Outline, WireFormat
 
-_REQUEST_READERS: dict[Format, Callable[[Json, str], Prompt]] = {
-    "openai-chat": openai_chat.read_request,
-    "openai-responses": openai_responses.read_request,
-    "anthropic": anthropic.read_request,
-    "gemini": gemini.read_request,
-    "vscode": vscode.read_request,
-}
-_MESSAGE_READERS: dict[Format, Callable[[Json, str, int], Message]] = {
-    "openai-chat": openai_chat.read_message,
-    "openai-responses": openai_responses.read_message,
-    "anthropic": openai_chat.read_message,
-    "gemini": gemini.read_message,
-    "vscode": vscode.read_message,
-}
-_GEMINI_KEYS = ("contents", "generateContentRequest", "generate_content_request")
-_RESPONSES_KEYS = ("input", "instructions", *openai_responses.STORED_INPUT)
-_ANTHROPIC_KEYS = ("system", "anthropic_version", "stop_sequences", "output_config", "mcp_servers")
-_ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "image", "document", "redacted_thinking")
+# Detection asks them in this order, so the particular go before the general.
+_MODULES = (
+    "gemini:Gemini",
+    "openai_responses:OpenAIResponses",
+    "vscode:VsCode",
+    "anthropic:Anthropic",
+    "openai_chat:OpenAIChat",
+)
+_LOADED: list[WireFormat] = [resolve_name(f"tokensvc.formats.{entry}")() for entry in _MODULES]
+FORMATS = {format.name: format for format in _LOADED}
+REQUEST_KEYS = frozenset(key for format in _LOADED for key in format.request_keys)
+
+if TYPE_CHECKING:
+    Format = str
+else:
+    Format = Literal[*FORMATS]
 
 
-def parse_request(body: Mapping[str, Any], format: Format | None = None) -> Prompt:
+class CallPath(NamedTuple):
+    """What a URL's path says about a call to a provider."""
+
+    format: Format
+    model: str | None
+    only_counts: bool
+
+
+def parse_request(body: Json, format: Format | None = None) -> Prompt:
     """Read a provider's request body, detecting its format unless one is given."""
-    reader = _REQUEST_READERS.get(format or detect_format(body))
-    if reader is None:
-        raise InvalidInputError("format", f"expected one of {', '.join(_REQUEST_READERS)}")
-    return reader(as_object(body, "request"), "request")
+    wire_format = _named(format or detect_format(body))
+    return arranged(wire_format.read_request(wire_format.node(body, "request")))
 
 
-def parse_message(message: Mapping[str, Any]) -> Prompt:
+def parse_message(message: Json) -> Prompt:
     """A request of one message, which may be in any format."""
-    message = as_object(message, "message")
-    if "parts" in message:
-        format: Format = "gemini"
-    elif "type" in message:
-        format = "openai-responses"
-    else:
-        format = _message_format(message) or "openai-chat"
-    system, messages = arrange([_MESSAGE_READERS[format](message, "message", 0)])
-    return Prompt(format, messages, system)
+    format = _recognized(_LOADED, Outline.of({}, [as_object(message, "message")]))
+    return arranged(Prompt(format.name, (format.read_message(format.node(message, "message"), 0),)))
 
 
 def text_prompt(text: str) -> Prompt:
@@ -55,41 +53,38 @@ def text_prompt(text: str) -> Prompt:
     return Prompt("openai-chat", (Message("user", (text,) if text else (), 0),))
 
 
-def detect_format(body: Mapping[str, Any]) -> Format:
+def is_request(body: Json) -> bool:
+    return not REQUEST_KEYS.isdisjoint(body)
+
+
+def request_of(messages: Sequence[Any], format: Format | None = None) -> tuple[Json, Format]:
+    """The request that a bare list of messages stands for, and its format."""
+    wire_format = _named(format) if format else _recognized(_LOADED, Outline.of({}, messages))
+    return {wire_format.list_key: messages}, wire_format.name
+
+
+def detect_format(body: Json) -> Format:
     """The format of a request body. One that is valid in several is taken for OpenAI chat."""
     body = as_object(body, "request")
-    if "messages" not in body:
-        if any(key in body for key in _GEMINI_KEYS):
-            return "gemini"
-        if any(key in body for key in _RESPONSES_KEYS):
-            return "openai-responses"
+    candidates = [format for format in _LOADED if format.holds_input(body)]
+    if not candidates:
         raise InvalidInputError("request", "has none of `messages`, `input` and `contents`")
-    if any(key in body for key in _ANTHROPIC_KEYS):
-        return "anthropic"
-    for tool in _objects_in(body.get("tools")):
-        if "function" in tool:
-            return "openai-chat"
-        if "input_schema" in tool:
-            return "anthropic"
-    for message in _objects_in(body["messages"]):
-        if format := _message_format(message):
-            return format
-    names_claude = isinstance(model := body.get("model"), str) and model.startswith("claude")
-    return "anthropic" if names_claude and "max_tokens" in body else "openai-chat"
+    return _recognized(candidates, Outline.of(body, body.get("messages"))).name
 
 
-def _message_format(message: Json) -> Format | None:
-    role = message.get("role")
-    if isinstance(role, int):
-        return "vscode"
-    if role in ("system", "developer", "tool") or "tool_calls" in message:
-        return "openai-chat"
-    if any(block.get("type") in _ANTHROPIC_BLOCKS for block in _objects_in(message.get("content"))):
-        return "anthropic"
+def read_call_path(path: str) -> CallPath | None:
+    for format in _LOADED:
+        for pattern, only_counts in ((format.call_path, False), (format.count_path, True)):
+            if pattern and (found := re.search(f"(?:{pattern})/*$", path)):
+                return CallPath(format.name, found.groupdict().get("model"), only_counts)
     return None
 
 
-def _objects_in(value: object) -> Iterator[Json]:
-    """Detection passes over anything malformed; the reader then names it."""
-    if isinstance(value, list | tuple):
-        yield from (item for item in value if isinstance(item, dict))
+def _recognized(candidates: list[WireFormat], outline: Outline) -> WireFormat:
+    return next((format for format in candidates if format.recognizes(outline)), candidates[-1])
+
+
+def _named(format: Format) -> WireFormat:
+    if format not in FORMATS:
+        raise InvalidInputError("format", f"expected one of {', '.join(FORMATS)}")
+    return FORMATS[format]

@@ -1,89 +1,123 @@
-"""Pick the usage or the error out of a provider's reply, whole or streamed."""
+"""Read a provider's reply as its bytes arrive: server-sent events, JSON lines, or one JSON document."""
 
+import codecs
 import json
 import re
 from collections import deque
+from collections.abc import Iterable, Iterator
 from typing import Any
+
+from tokensvc.formats.reading import Json, objects_in
+from tokensvc.formats.registry import FORMATS
+from tokensvc.formats.wire_format import WireFormat
 
 _MOST_BYTES = 32 * 1024 * 1024
 # Figures are cumulative, so the first event and the last few say everything.
 _LAST_EVENTS = 4
-_TELLING = re.compile(rb'"usage"\s*:\s*\{|"error"\s*(?::\s*[{"]|[,}])')
+_HOLDERS = "|".join(name for format in FORMATS.values() for name in format.usage_names.holders.split())
+_TELLING = re.compile(rf'"(?:{_HOLDERS})"\s*:\s*\{{|"error"\s*(?::\s*[{{"]|[,}}])'.encode())
 
 
-class ReplyReader:
-    """`feed` runs in the caller's thread, so it only sets bytes aside. Parsing waits for `outcome`."""
+class EventSplitter:
+    """Splits bytes into the JSON text of each event. It goes by content, as gateways mislabel their content types."""
 
-    def __init__(self, status: int) -> None:
-        self.status = status
-        self._is_stream: bool | None = False if status >= 400 else None
-        self._is_too_large = False
-        self._unread = bytearray()
+    def __init__(self) -> None:
+        self._line = bytearray()
         self._event = bytearray()
-        self._first: list[bytes] = []
-        self._last: deque[bytes] = deque(maxlen=_LAST_EVENTS)
+        self._is_sse = False
 
     @property
     def size(self) -> int:
-        return len(self._unread) + len(self._event) + sum(map(len, (*self._first, *self._last)))
+        return len(self._line) + len(self._event)
+
+    def feed(self, chunk: bytes) -> Iterator[bytes]:
+        """The events that this chunk completes."""
+        for piece in chunk.splitlines(keepends=True):
+            # A line that ends in CR is held back, as LF may follow in the next chunk.
+            if self._line.endswith(b"\r") and piece != b"\n":
+                yield from self._end_line()
+            self._line += piece
+            if piece.endswith(b"\n"):
+                yield from self._end_line()
+
+    def close(self) -> Iterator[bytes]:
+        yield from self._end_line()
+        yield from self._end_event()
+
+    def _end_line(self) -> Iterator[bytes]:
+        line = bytes(self._line).removeprefix(codecs.BOM_UTF8).strip()
+        self._line.clear()
+        if line.startswith(b"data:"):
+            self._is_sse, line = True, line[5:].lstrip()
+        elif self._is_sse:
+            if not line:
+                yield from self._end_event()
+            return
+        # Within one JSON document, only these can follow a closing brace.
+        if self._event.endswith(b"}") and line[:1] not in b",}]":
+            yield from self._end_event()
+        if self._event or line.startswith((b"{", b"[")):
+            self._event += line
+
+    def _end_event(self) -> Iterator[bytes]:
+        event = bytes(self._event)
+        self._event.clear()
+        if event:
+            yield event
+
+
+class ReplyReader:
+    """`feed` runs beside the real call, so it only sets a few events aside. Parsing waits for `outcome`."""
+
+    def __init__(self, format: WireFormat, status: int) -> None:
+        self.status = status
+        self._format = format
+        self._splitter = EventSplitter()
+        self._error = bytearray()
+        self._first: list[bytes] = []
+        self._last: deque[bytes] = deque(maxlen=_LAST_EVENTS)
+        self._is_too_large = False
+
+    @property
+    def size(self) -> int:
+        return len(self._error) + self._splitter.size + sum(map(len, (*self._first, *self._last)))
 
     def feed(self, chunk: bytes) -> None:
-        if len(self._unread) + len(self._event) + len(chunk) > _MOST_BYTES:
-            self._is_too_large = True
-        if self._is_too_large:
-            self._unread.clear()
-            self._event.clear()
-            return
-        self._unread += chunk
-        # Gateways mislabel their content types, so the first character decides.
-        if self._is_stream is None and (start := self._unread.lstrip(b" \t\r\n\xef\xbb\xbf")[:1]):
-            self._is_stream = start != b"{"
-        if self._is_stream and b"\n" in chunk:
-            *lines, self._unread = self._unread.split(b"\n")
-            for line in lines:
-                self._read_line(line)
+        if self._is_too_large or len(self._error) + self._splitter.size + len(chunk) > _MOST_BYTES:
+            self._is_too_large, self._splitter, self._error = True, EventSplitter(), bytearray()
+        elif self.status >= 400:
+            self._error += chunk
+        else:
+            self._keep(self._splitter.feed(chunk))
 
     def outcome(self) -> dict[str, Any] | None:
-        """The `error` or `usage` field of a report."""
+        """The `error` or `usage` field of a report. It holds none of the reply's text."""
         if self.status >= 400:
-            return {"error": self._unread.decode(errors="replace")}
-        if self._is_stream:
-            self.feed(b"\n\n")
+            return {"error": self._error.decode(errors="replace")}
+        self._keep(self._splitter.close())
         usages = []
-        for event in map(_parse, [*self._first, *self._last] if self._is_stream else [bytes(self._unread)]):
-            if error := _error_in(event):
+        for event in _decoded([*self._first, *self._last]):
+            if error := self._format.error_in(event):
                 return {"error": error}
-            usages += _usages_in(event)
+            if isinstance(usage := self._format.usage_in(event), dict) and usage:
+                usages.append(usage)
         return {"usage": usages} if usages else None
 
-    def _read_line(self, line: bytearray) -> None:
-        if line.startswith(b"data:"):
-            self._event += line[5:]
-        elif not line.strip():
-            if _TELLING.search(self._event):
-                (self._last if self._first else self._first).append(bytes(self._event))
-            self._event.clear()
+    def _keep(self, events: Iterable[bytes]) -> None:
+        for event in filter(_TELLING.search, events):
+            (self._last if self._first else self._first).append(event)
 
 
-def _parse(text: bytes) -> dict[str, Any]:
-    try:
-        return _object(json.loads(text))
-    except (ValueError, RecursionError):
-        return {}
+def events_in(text: str) -> list[Json]:
+    """Every event of a reply that is already whole."""
+    splitter = EventSplitter()
+    return list(_decoded([*splitter.feed(text.encode(errors="replace")), *splitter.close()]))
 
 
-def _error_in(event: dict[str, Any]) -> object:
-    if event.get("type") == "error" and "error" not in event:
-        return {"code": event.get("code"), "message": event.get("message")}
-    return event.get("error") or _object(event.get("response")).get("error")
-
-
-def _usages_in(event: dict[str, Any]) -> list[dict[str, Any]]:
-    choices = event.get("choices")
-    # Moonshot streams its usage inside the first choice.
-    holders = [event, event.get("message"), event.get("response"), *(choices[:1] if isinstance(choices, list) else ())]
-    return [usage for holder in holders if (usage := _object(_object(holder).get("usage")))]
-
-
-def _object(value: object) -> dict[str, Any]:
-    return value if isinstance(value, dict) else {}
+def _decoded(events: Iterable[bytes]) -> Iterator[Json]:
+    for event in events:
+        try:
+            value = json.loads(event)
+        except (ValueError, RecursionError):
+            continue
+        yield from objects_in(value if isinstance(value, list) else [value])

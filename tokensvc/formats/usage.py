@@ -13,7 +13,7 @@ from tokensvc.formats.usage_figures import (
     OUTPUT,
     RUNNING_TOTAL,
     TOTAL,
-    Report,
+    Figures,
     as_count,
     find_report,
     flatten,
@@ -40,7 +40,7 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
 
 def read_usage(usage: object, *, model: str | None = None, field: str = "usage") -> Usage:
     """Read a usage object, a whole response, a stream event, a list of events, or JSON or SSE text."""
-    report = Report() if usage == {} else find_report(usage, field)
+    report = Figures() if usage == {} else find_report(usage, field)
     if report is None:
         raise InvalidInputError(
             field, "holds no token usage; expected a field such as prompt_tokens, input_tokens or promptTokenCount"
@@ -62,7 +62,7 @@ def read_cache_reads(usage: object) -> int | None:
     return as_count(count // 1 if isinstance(count, float) else count)
 
 
-def _read_call(report: Report, model: str | None) -> Usage:
+def _read_call(report: Figures, model: str | None) -> Usage:
     given, output = report.count(INPUT), report.count(OUTPUT)
     reads, writes = report.count(CACHE_READ), report.count(CACHE_WRITE)
     if (thoughts := report.count(("thoughtstokencount",))) is not None:
@@ -90,14 +90,14 @@ def _read_call(report: Report, model: str | None) -> Usage:
     )
 
 
-def _is_count_reply(report: Report) -> bool:
+def _is_count_reply(report: Figures) -> bool:
     """Gemini's countTokens answers with a lone `totalTokens`. Anywhere else a total includes output."""
     total = report.first(TOTAL)
     is_lone = report.keys().isdisjoint((*INPUT, *OUTPUT, "input", "output"))
     return total is not None and total.path.endswith(".totalTokens") and is_lone
 
 
-def _whole_prompt(report: Report, given: int, reads: int, writes: int, model: str | None) -> tuple[int, int | None]:
+def _whole_prompt(report: Figures, given: int, reads: int, writes: int, model: str | None) -> tuple[int, int | None]:
     """The likelier size, and the other one if the shape allows two. Sibling keys tell the shapes apart."""
     added = given + reads + writes
     # A cache figure above the input figure cannot be part of it.
@@ -118,7 +118,7 @@ def _whole_prompt(report: Report, given: int, reads: int, writes: int, model: st
     return given, None
 
 
-def _passes(report: Report) -> list[Report]:
+def _passes(report: Figures) -> list[Figures]:
     """The model calls that the report lists one by one: Anthropic's iterations, or the AI SDK's steps."""
     passes = []
     for name in ("iterations", "steps"):
@@ -133,7 +133,7 @@ def _passes(report: Report) -> list[Report]:
     return passes
 
 
-def _read_passes(passes: list[Report], whole: Usage, model: str | None) -> Usage:
+def _read_passes(passes: list[Figures], whole: Usage, model: str | None) -> Usage:
     """The first pass saw the request as sent, and the last one holds the present context."""
     own = [report for report in passes if "type" not in report or report["type"].value == "message"]
     last = _read_call(own[-1], model) if own else whole
@@ -144,7 +144,7 @@ def _read_passes(passes: list[Report], whole: Usage, model: str | None) -> Usage
     return replace(last, prompt_tokens=None, alternative=None, reason=reason)
 
 
-def _why_a_sum(report: Report) -> str | None:
+def _why_a_sum(report: Figures) -> str | None:
     if report.first(INPUT) is None and report.first(RUNNING_TOTAL):
         return "the report is a running total over several calls; send the usage of one call"
     for name, figure in report.items():

@@ -1,11 +1,13 @@
 """Find the usage figures in a response, an event or a stream, under one spelling of their names."""
 
-import json
 import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tokensvc.errors import InvalidInputError
+from tokensvc.formats.registry import FORMATS
+from tokensvc.formats.streams import events_in
+from tokensvc.formats.wire_format import UsageNames
 
 MAX_COUNT = 2**31 - 1
 _MAX_DEPTH = 8
@@ -19,34 +21,32 @@ def _names(spaced: str) -> tuple[str, ...]:
     return tuple(_plain(spaced).split())
 
 
-# Each list is in order of preference. Case and underscores do not matter, and a dot steps into an object.
-INPUT = _names("""
-    prompt_tokens input_tokens input_tokens.total promptTokenCount tokensIn prompt_eval_count inputTokenCount
-    gen_ai.usage.input_tokens gen_ai.usage.prompt_tokens tokens.input_tokens tokens_evaluated inputTextTokenCount
-""")
-OUTPUT = _names("""
-    completion_tokens output_tokens output_tokens.total candidatesTokenCount responseTokenCount tokensOut eval_count
-    outputTokenCount gen_ai.usage.output_tokens gen_ai.usage.completion_tokens tokens.output_tokens tokens_predicted
-    generation_token_count generated_token_count
-""")
-CACHE_READ = _names("""
-    prompt_tokens_details.cached_tokens input_tokens_details.cached_tokens cache_read_input_tokens
-    cachedContentTokenCount prompt_cache_hit_tokens inputTokenDetails.cacheReadTokens inputTokenDetails.cache_read
-    inputTokens.cacheRead cacheReadTokens cacheReads cachedInputTokens cached_tokens num_cached_tokens
-    cacheReadInputTokenCount gen_ai.usage.cache_read.input_tokens gen_ai.usage.cache_read_input_tokens
-    provider.cacheReadInputTokens provider.cachedPromptTokens provider.promptCacheHitTokens
-""")
-CACHE_WRITE = _names("""
-    prompt_tokens_details.cache_write_tokens input_tokens_details.cache_write_tokens cache_creation_input_tokens
-    cacheWriteInputTokens inputTokenDetails.cacheWriteTokens inputTokenDetails.cache_creation inputTokens.cacheWrite
-    cacheWriteTokens cacheWrites cacheWriteInputTokenCount gen_ai.usage.cache_creation.input_tokens
-    gen_ai.usage.cache_creation_input_tokens provider.cacheCreationInputTokens provider.cacheWriteInputTokens
-""")
-TOTAL = _names("total_tokens totalTokenCount")
+# The names that agents, libraries and other hosts give their figures. Case and underscores do not matter.
+_OTHER_NAMES = UsageNames(
+    input="""inputTokens.total tokensIn prompt_eval_count inputTokenCount gen_ai.usage.input_tokens
+        gen_ai.usage.prompt_tokens tokens.input_tokens tokens_evaluated inputTextTokenCount""",
+    output="""outputTokens.total tokensOut eval_count outputTokenCount gen_ai.usage.output_tokens
+        gen_ai.usage.completion_tokens tokens.output_tokens tokens_predicted generation_token_count
+        generated_token_count""",
+    cache_read="""prompt_cache_hit_tokens inputTokenDetails.cacheReadTokens inputTokenDetails.cache_read
+        inputTokens.cacheRead cacheReadTokens cacheReads cachedInputTokens cached_tokens num_cached_tokens
+        cacheReadInputTokenCount gen_ai.usage.cache_read.input_tokens gen_ai.usage.cache_read_input_tokens
+        provider.cacheReadInputTokens provider.cachedPromptTokens provider.promptCacheHitTokens""",
+    cache_write="""cacheWriteInputTokens inputTokenDetails.cacheWriteTokens inputTokenDetails.cache_creation
+        inputTokens.cacheWrite cacheWriteTokens cacheWrites cacheWriteInputTokenCount
+        gen_ai.usage.cache_creation.input_tokens gen_ai.usage.cache_creation_input_tokens
+        provider.cacheCreationInputTokens provider.cacheWriteInputTokens""",
+    holders="token_usage amazon-bedrock-invocationMetrics",
+)
+# Gateways answer in any format's names, whatever the request's, so all are tried: the most widely copied first.
+_ALL_NAMES = [*(format.usage_names for format in reversed(FORMATS.values())), _OTHER_NAMES]
+INPUT, OUTPUT, CACHE_READ, CACHE_WRITE, TOTAL, _HOLDERS = (
+    _names(" ".join(spellings)) for spellings in zip(*_ALL_NAMES, strict=True)
+)
 RUNNING_TOTAL = _names("total_token_usage totalUsage totalTokensIn total_input_tokens")
 _FIGURES = frozenset(INPUT + OUTPUT + CACHE_READ + CACHE_WRITE + TOTAL + RUNNING_TOTAL)
 
-_USAGE_HOLDERS = _names("last_token_usage usage usageMetadata token_usage amazon-bedrock-invocationMetrics")
+_USAGE_HOLDERS = (*_names("last_token_usage"), *_HOLDERS)
 _ENVELOPES = _names("""
     message response data payload info msg metadata meta attributes choices x_groq response_metadata event body
     result results
@@ -59,7 +59,7 @@ class Figure(NamedTuple):
     value: object
 
 
-class Report(dict[str, Figure]):
+class Figures(dict[str, Figure]):
     """One usage object, flattened: plain dotted name to figure."""
 
     def first(self, names: tuple[str, ...]) -> Figure | None:
@@ -91,8 +91,8 @@ def as_count(value: object) -> int | None:
     return int(value) if value == int(value) else None
 
 
-def flatten(usage: Mapping[object, object], path: str, prefix: str = "") -> Report:
-    report = Report()
+def flatten(usage: Mapping[object, object], path: str, prefix: str = "") -> Figures:
+    report = Figures()
     for key, value in usage.items():
         name = prefix + _plain(str(key))
         report[name] = Figure(f"{path}.{key}", value)
@@ -101,9 +101,9 @@ def flatten(usage: Mapping[object, object], path: str, prefix: str = "") -> Repo
     return report
 
 
-def find_report(source: object, field: str) -> Report | None:
+def find_report(source: object, field: str) -> Figures | None:
     """The usage that `source` holds, or None. Stream events are cumulative, so a later figure replaces an earlier."""
-    merged: Report | None = None
+    merged: Figures | None = None
     for report in _reports(source, field, 0):
         if merged is None:
             merged = report
@@ -117,13 +117,14 @@ def find_report(source: object, field: str) -> Report | None:
     return merged
 
 
-def _reports(source: object, path: str, depth: int) -> Iterator[Report]:
+def _reports(source: object, path: str, depth: int) -> Iterator[Figures]:
     if depth > _MAX_DEPTH:
         return
     if callable(dump := getattr(source, "model_dump", None)):  # The providers' Python SDKs return pydantic models.
         source = dump()
     if isinstance(source, str) and depth == 0:
-        source = _parse_stream(source)
+        events = events_in(source)
+        source = events[0] if len(events) == 1 else events
     if isinstance(source, list | tuple):
         for index, event in enumerate(source):
             yield from _reports(event, f"{path}[{index}]", depth + 1)
@@ -131,7 +132,7 @@ def _reports(source: object, path: str, depth: int) -> Iterator[Report]:
         yield from _reports_in_object(source, path, depth)
 
 
-def _reports_in_object(source: Mapping[object, object], path: str, depth: int) -> Iterator[Report]:
+def _reports_in_object(source: Mapping[object, object], path: str, depth: int) -> Iterator[Figures]:
     fields = flatten(source, path)
     for holder in _USAGE_HOLDERS:
         if holder in fields and (held := list(_reports(fields[holder].value, fields[holder].path, depth + 1))):
@@ -141,13 +142,13 @@ def _reports_in_object(source: Mapping[object, object], path: str, depth: int) -
         yield _with_context(fields, fields)
         return
     if any(holder in fields and fields[holder].value in (None, {}) for holder in _USAGE_HOLDERS):
-        yield Report()
+        yield Figures()
     for envelope in _ENVELOPES:
         if envelope in fields:
             yield from _reports(fields[envelope].value, fields[envelope].path, depth + 1)
 
 
-def _with_context(report: Report, around: Report) -> Report:
+def _with_context(report: Figures, around: Figures) -> Figures:
     """Add what the AI SDK keeps beside its usage: the steps, and the provider's own cache figures."""
     if "steps" in around:
         report["steps"] = around["steps"]
@@ -158,18 +159,3 @@ def _with_context(report: Report, around: Report) -> Report:
             for inner, value in flatten(figure.value, figure.path).items():
                 report[f"provider.{inner.removeprefix('usage.')}"] = value
     return report
-
-
-def _parse_stream(text: str) -> object:
-    """JSON, server-sent events or JSON lines."""
-    try:
-        return json.loads(text)
-    except (ValueError, RecursionError):
-        pass
-    events = []
-    for line in text.split("\n"):
-        try:
-            events.append(json.loads(line.removeprefix("data:")))
-        except (ValueError, RecursionError):
-            continue
-    return events

@@ -5,7 +5,7 @@ from typing import Any
 
 from tokensvc.checks import cache, summarize
 from tokensvc.checks.cache import DEFAULT_FALL
-from tokensvc.checks.summarize import DEFAULT_THRESHOLD, Gauge, Situation, Size
+from tokensvc.checks.summarize import DEFAULT_THRESHOLD, Situation, Size, Sizer
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats import Prompt, parse_request
 from tokensvc.formats.usage import Usage, read_cache_reads, read_usage
@@ -25,11 +25,11 @@ def check_summarize(routes: RouteBook, given: Mapping[str, Any], now: int) -> Su
     fields = validated(with_envelope(given), SummarizeFields)
     request = fields.get("request")
     prompt = None if request is None else parse_request(request, fields.get("format"))
-    situation, gauge = assess(routes.for_caller, fields, now)
-    return summarize.check_summarize(situation, prompt, gauge)
+    situation, size_of = assess(routes.for_caller, fields, now)
+    return summarize.check_summarize(situation, prompt, size_of)
 
 
-def assess(find_route: Callable[[Caller], Route], fields: SummarizeFields, now: int) -> tuple[Situation, Gauge]:
+def assess(find_route: Callable[[Caller], Route], fields: SummarizeFields, now: int) -> tuple[Situation, Sizer]:
     """What a policy goes by, and the means to size a request on the caller's route."""
     model = fields.get("model")
     named: RouteFields = {
@@ -42,7 +42,7 @@ def assess(find_route: Callable[[Caller], Route], fields: SummarizeFields, now: 
     def usage(report: object, field: str) -> Usage | None:
         return None if report in (None, {}) else read_usage(report, model=caller.key.model, field=field)
 
-    def gauge(prompt: Prompt) -> Size:
+    def size_of(prompt: Prompt) -> Size:
         count = count_prompt(route, caller, prompt, now)
         return Size(count.raw, count.estimate, count.tokens, refused=count.basis == "overflow" and not count.fits)
 
@@ -58,7 +58,7 @@ def assess(find_route: Callable[[Caller], Route], fields: SummarizeFields, now: 
         catalog_window=route.state.override.context_window or route.profile.context_window,
         shares_window=route.profile.shares_window,
     )
-    return situation, gauge
+    return situation, size_of
 
 
 def check_cache_drop(given: Mapping[str, Any]) -> CacheCheck:

@@ -34,12 +34,12 @@ def plan_context(
     else:
         raise InvalidInputError("messages or request", "one of them is required")
     # A cut lasts, so it is made on what every replica has learned.
-    situation, gauge = assess(lambda caller: routes.for_caller(caller, latest=True), fields, now)
+    situation, size_of = assess(lambda caller: routes.for_caller(caller, latest=True), fields, now)
 
     def plan(state: bytes | None) -> tuple[bytes | None, ContextPlan]:
         rounds = _rounds(state)
         at = now if timestamp is None else timestamp
-        reply, made = context.plan_context(history, request is not None, rounds, situation, gauge, at)
+        reply, made = context.plan_context(history, request is not None, rounds, situation, size_of, at)
         return msgpack.encode(with_round(rounds, made, history)) if made else None, reply
 
     return stored.change_state(database, _valid(conversation), "edits", now, plan)

@@ -11,7 +11,7 @@ from tokensvc.counting import measure
 from tokensvc.counting.measure import Measure
 from tokensvc.errors import InvalidInputError
 from tokensvc.feedback import read_error
-from tokensvc.formats import Prompt
+from tokensvc.formats import FORMATS, Prompt
 from tokensvc.formats.usage import read_usage
 from tokensvc.schemas.fields import MOST_TOKENS, ErrorFields, FeedbackFields, UsageFields
 from tokensvc.schemas.replies import ErrorReceipt, UsageReceipt
@@ -25,8 +25,6 @@ from tokensvc.service.subjects import caller_of, prompt_of, subjects_in, with_en
 _HELD_BY_PROVIDER = "part of the input is held on the provider's side, so the request does not show what was counted"
 _ZERO = "a prompt size of zero means that the size was not reported"
 _EMPTY = "a raw count of zero says nothing about the request"
-# In these formats the system text is one of the messages that an editor counts.
-_SYSTEM_IS_A_MESSAGE = ("openai-chat", "vscode")
 
 
 class _Subject:
@@ -52,7 +50,7 @@ class _Subject:
     def fragments(self) -> tuple[dict[str, float] | None, int]:
         if self.prompt is None or self.measured is None:
             return None, 0
-        sections = ("messages", "system") if self.prompt.format in _SYSTEM_IS_A_MESSAGE else ("messages",)
+        sections = ("messages", "system") if FORMATS[self.prompt.format].system_is_a_message else ("messages",)
         blocks = [block for block in self.measured.blocks if block.section in sections]
         return content_of(add_counts({}, blocks), "text", "media"), len(blocks)
 

@@ -6,7 +6,7 @@ from typing import Any, get_args
 from msgspec import Struct
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.formats import Format, Prompt, parse_message, parse_request, text_prompt
+from tokensvc.formats import Format, Prompt, is_request, parse_message, parse_request, text_prompt
 from tokensvc.schemas.fields import MOST_NAME_CHARACTERS, MOST_TOKENS, RouteFields, SubjectFields
 from tokensvc.schemas.validation import valid_name
 from tokensvc.storage.routes import RouteKey
@@ -25,8 +25,7 @@ class Caller(Struct, frozen=True, gc=False):
 
 def with_envelope(fields: Mapping[str, Any]) -> Mapping[str, Any]:
     """Wrap a bare request. Its own `text` and `format`, which some providers use for the reply, are not ours."""
-    is_bare = "messages" in fields or "input" in fields or "contents" in fields
-    if not is_bare or fields.get("request") is not None:
+    if not is_request(fields) or fields.get("request") is not None:
         return fields
     text, format = fields.get("text"), fields.get("format")
     return {

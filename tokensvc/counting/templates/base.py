@@ -15,7 +15,7 @@ class Template:
     """Tools as JSON, which is what most open chat templates do. Fixed markup is left to the family's weights."""
 
     expands_references = False  # tools are given their schema with each `$ref` written out
-    system_joint = ""  # what stands between the system text and the tools, when it can merge with the text's end
+    system_separator = ""  # what stands between the system text and the tools, when it can merge with the text's end
 
     def tool(self, tool: Tool, schema: Any) -> str:
         return spaced({"type": "function", "function": function_json(tool, schema)})

@@ -14,7 +14,7 @@ class OpenAI(Template):
     """The reasoning models, for which each call is a message of its own."""
 
     expands_references = True
-    system_joint = "\n\n"
+    system_separator = "\n\n"
 
     def tool(self, tool: Tool, schema: Any) -> str:
         # The end of the declaration before comes first, because it merges with the start of a comment.
@@ -123,7 +123,7 @@ class Gpt4(Gpt4o):
 class Harmony(OpenAI):
     """gpt-oss."""
 
-    system_joint = ""
+    system_separator = ""
 
     def forced_call(self, tool_name: str) -> str:
         return ""

@@ -1,0 +1,184 @@
+"""What a wire format provides. The defaults suit a list of messages with a `role` and a `content`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tokensvc.formats.prompt import Call, Message, Prompt, Result
+from tokensvc.formats.reading import Json, Node, objects_in
+
+_TEXT_TYPES = ("text", "input_text", "output_text", None)
+
+
+class Outline(NamedTuple):
+    """What detection goes by, gathered in one pass."""
+
+    body: Json  # empty for a bare list of messages
+    messages: list[Json]
+    message_keys: set[str]
+    block_keys: set[str]
+    block_types: set[str]
+
+    @classmethod
+    def of(cls, body: Json, listed: object) -> "Outline":
+        messages = objects_in(listed)
+        lists = [message.get("content") or message.get("parts") for message in messages]
+        blocks = [block for content in lists if type(content) is not str for block in objects_in(content)]
+        types = {kind for block in blocks if isinstance(kind := block.get("type"), str)}
+        return cls(body, messages, set().union(*messages), set().union(*blocks), types)
+
+
+class UsageNames(NamedTuple):
+    """Names in a usage report, with spaces between and the preferred first. A dot steps into an object."""
+
+    input: str = ""
+    output: str = ""
+    cache_read: str = ""
+    cache_write: str = ""
+    total: str = ""
+    holders: str = ""  # keys of a reply that hold its usage object
+
+
+class ToolLinks(NamedTuple):
+    """The ids, or else names, of the calls that a message makes and of those that it answers."""
+
+    calls: list[str]
+    answers: list[str]
+
+
+class WireFormat(ABC):
+    """Methods that edit take a message as the caller sent it, and never change it in place."""
+
+    name: str
+    list_key = "messages"
+    request_keys: tuple[str, ...] = ("messages",)  # any of these at its top makes a body a request
+    call_path = ""  # a pattern for the end of the URL's path; a group `model` names the model
+    count_path = ""  # the same, for the provider's own count endpoint
+    usage_names = UsageNames()
+    system_is_a_message = False  # so an editor counts it among the messages
+    reply_spans_messages = False  # one reply is several entries of the list, which must stay together
+    needs_alternation = False  # two replies in a row are refused
+
+    # Detecting
+
+    def holds_input(self, body: Json) -> bool:
+        """Whether the body could be in this format."""
+        return any(key in body for key in self.request_keys)
+
+    @abstractmethod
+    def recognizes(self, outline: Outline) -> bool:
+        """Whether it shows something that no format later in the registry has."""
+
+    # Reading
+
+    def node(self, value: object, path: str) -> Node:
+        return Node(value, path)
+
+    @abstractmethod
+    def read_request(self, body: Node) -> Prompt:
+        """With any system text at the head of `messages`."""
+
+    @abstractmethod
+    def read_message(self, message: Node, index: int, /) -> Message: ...
+
+    def read_messages(self, body: Node) -> tuple[Message, ...]:
+        return tuple([self.read_message(node, index) for index, node in enumerate(body.children(self.list_key))])
+
+    # Linking calls with their results
+
+    def is_reply(self, message: Message, wire: Json) -> bool:
+        """Whether the model wrote this message."""
+        return message.role == "assistant"
+
+    def tool_links(self, message: Message, wire: Json) -> ToolLinks:
+        return ToolLinks(
+            [link for part in message.parts if isinstance(part, Call) for link in (part.id, part.name)],
+            [part.call_id or part.name for part in message.parts if isinstance(part, Result)],
+        )
+
+    # Editing
+
+    def user_message(self, text: str) -> Json:
+        return {"role": "user", "content": text}
+
+    def texts(self, wire: Json) -> list[str | None]:
+        """The text of each top-level block, or None for a block of another kind. A plain string is one block."""
+        return list(map(self._text_of, self.blocks(wire)))
+
+    def with_text(self, wire: Json, position: int, text: str) -> Json:
+        block = self.blocks(wire)[position]
+        return self.with_block(
+            wire, position, text if isinstance(block, str) else {**block, self.text_key(block): text}
+        )
+
+    def result_count(self, wire: Json) -> int:
+        """How many tool results `with_result` can replace."""
+        return len(self._result_positions(wire)) or int(self.is_result_message(wire))
+
+    def result_failed(self, wire: Json, ordinal: int) -> bool:
+        """Whether the message flags its nth tool result as an error."""
+        positions = self._result_positions(wire)
+        return ordinal < len(positions) and self.is_failure(self.blocks(wire)[positions[ordinal]])
+
+    def with_result(self, wire: Json, ordinal: int, text: str) -> Json:
+        """The message with `text` as the output of its nth tool result."""
+        if ordinal >= len(positions := self._result_positions(wire)):
+            return self.with_output(wire, text)
+        return self.with_block(wire, positions[ordinal], self.with_output(self.blocks(wire)[positions[ordinal]], text))
+
+    # What a format overrides to make the edits above work
+
+    def content_key(self, wire: Json) -> str:
+        return "content"
+
+    def text_key(self, block: Json) -> str | None:
+        """Where a text block holds its text. None for another kind of block."""
+        if block.get("type") not in _TEXT_TYPES:
+            return None
+        return "value" if "value" in block and "text" not in block else "text"
+
+    def is_result_message(self, wire: Json) -> bool:
+        return wire.get("role") in ("tool", "function")
+
+    def is_result_block(self, block: Json) -> bool:
+        return block.get("type") == "tool_result"
+
+    def is_failure(self, result: Json) -> bool:
+        return bool(result.get("is_error"))
+
+    def with_output(self, result: Json, text: str) -> Json:
+        """`result` is a block, or a message that is itself the result."""
+        is_list = isinstance(result.get("content"), list | tuple)
+        return {**result, "content": [self.text_block(text)] if is_list else text}
+
+    def text_block(self, text: str) -> Json:
+        return {"type": "text", "text": text}
+
+    def blocks(self, wire: Json) -> Sequence[Any]:
+        content = wire.get(self.content_key(wire))
+        return () if content is None else content if isinstance(content, list | tuple) else [content]
+
+    def with_block(self, wire: Json, position: int, block: object) -> Json:
+        key = self.content_key(wire)
+        if not isinstance(wire[key], list | tuple):
+            return {**wire, key: block}
+        return {**wire, key: [*wire[key][:position], block, *wire[key][position + 1 :]]}
+
+    def _text_of(self, block: object) -> str | None:
+        if isinstance(block, Mapping):
+            block = block.get(self.text_key(block))
+        return block if isinstance(block, str) else None
+
+    def _result_positions(self, wire: Json) -> list[int]:
+        blocks = enumerate(self.blocks(wire))
+        return [position for position, block in blocks if isinstance(block, Mapping) and self.is_result_block(block)]
+
+    # Replies
+
+    def usage_in(self, event: Json) -> object:
+        """The usage object of a whole reply or of one stream event, without any of the reply's text."""
+        return None
+
+    def error_in(self, event: Json) -> object:
+        """The error that a reply or an event carries in spite of its status."""
+        return event.get("error")
