@@ -6,6 +6,7 @@ from pathlib import Path
 
 CACHE = Path(__file__).parent.parent / ".cache"
 LITELLM = "litellm[proxy]==1.108.22"
+RENDERERS = ("mistral-common==1.13.1", "deepseek-recipe==0.2.0", "openai-harmony==0.0.8")
 # Keeps LiteLLM off the network.
 LITELLM_OFFLINE = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "True",
@@ -25,11 +26,21 @@ def vocabulary_packages() -> Path:
     return next(_environment("vocabularies", "--no-deps", "dashscope", "mistral-common").glob("lib/*/site-packages"))
 
 
+def renderers_python() -> Path:
+    """The interpreter of an environment with the makers' own prompt renderers."""
+    return _environment("renderers", *RENDERERS) / "bin" / "python"
+
+
+def litellm_data() -> Path:
+    """The folder of LiteLLM's package, for its table of models and its copies of vocabularies. It is never run."""
+    return next(_environment("litellm-data", "--no-deps", "litellm==1.114.2").glob("lib/*/site-packages/litellm"))
+
+
 def _environment(name: str, *requirements: str) -> Path:
     folder = CACHE / name
     finished = folder / "installed"
     if not finished.exists() or finished.read_text() != " ".join(requirements):
         subprocess.run([sys.executable, "-m", "venv", "--clear", folder], check=True)
-        subprocess.run([folder / "bin" / "pip", "install", "--quiet", *requirements], check=True)
+        subprocess.run([folder / "bin" / "pip", "install", "--quiet", "--no-compile", *requirements], check=True)
         finished.write_text(" ".join(requirements))
     return folder

@@ -30,6 +30,8 @@ from tokensvc.counting.features import KINDS
 from tokensvc.formats import parse_request
 
 FITTED = ("tool_schemas", *(name for name, kind in KINDS.items() if kind == "framing" and name != "markup"))
+# Recordings are short, so a fit could explain a fixed cost by one of these and then miss by far on a long history.
+PER_TURN = ("messages", "replies", "continuations", "calls", "results", "parallel_groups", "parallel_calls")
 # Of explanations that fit equally well, prefer the one that changes the least: a cost of some requests to a cost of
 # all, and either to one that grows with the request.
 RELUCTANCE = {
@@ -103,10 +105,11 @@ def _measure_row(record: dict[str, Any]) -> Row:
         for name, count in block.counts.items():
             counts[name] += count
     estimate = sum(prior.weights.get(name, 0) * count for name, count in counts.items())
+    fitted = [name for name in FITTED if not (profile.rules.verified_turns and name in PER_TURN)]
     return Row(
         source=record["source"],
         scopes=tuple(scopes(profile.rules, record["format"], record["provider"].lower())),
-        counts=tuple((name, counts[name]) for name in FITTED if counts[name]),
+        counts=tuple((name, counts[name]) for name in fitted if counts[name]),
         residual=record["prompt_tokens"] - estimate,
         size=record["prompt_tokens"],
         explained_variance=(prior.text_error * counts["text"]) ** 2 + counts["doubt"] ** 2,

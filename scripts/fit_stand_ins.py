@@ -70,7 +70,7 @@ def fit_stand_ins(corpus: Path) -> dict[str, StandIn]:
     sizes = Counter(kinds)
     weights = np.array([sizes[kind] ** -0.5 for kind in kinds])
     traits = np.array([traits_of(text) for text in texts])
-    counts = {name: count_all(name, texts) for name in known_vocabularies()}
+    counts = {name: count_all(name, texts) for name, known in known_vocabularies().items() if not known.resembles}
     # A model that nobody knows is most likely to have a tokenizer like those of the open-weight families.
     counts[UNKNOWN_FAMILY] = np.median([counts[name] for name in OPEN_WEIGHT], axis=0)
     spread = float(np.std([counts[name] / counts[UNKNOWN_FAMILY] for name in (*OPEN_WEIGHT, "gemma3")]))

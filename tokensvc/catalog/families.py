@@ -7,7 +7,7 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
-from tokensvc.catalog.names import canonical
+from tokensvc.catalog.names import resolved
 from tokensvc.catalog.resources import read_toml
 
 UNKNOWN_FAMILY = "unknown"
@@ -67,6 +67,7 @@ class Family(Struct, frozen=True, forbid_unknown_fields=True):
     shows_forbidden_tools: bool = True  # tools stay in the prompt when the request forbids calling them
     think_tags: bool = False  # a reply may open with its reasoning, between <think> tags
     thinks: bool = False  # reasoning is on unless the request turns it off
+    verified_turns: bool = False  # the maker's renderer confirms what each turn costs, so no fit changes that
     match: str = ""  # searched in the canonical id
     gateway: str = ""  # searched in the gateway's label and the id as written
 
@@ -90,7 +91,7 @@ def families() -> dict[str, Family]:
 
 def family_of(model: str, gateway: str) -> Family:
     """The last family that matches, as the file goes from the general to the particular."""
-    name, written = canonical(model), f"{gateway} {model}".lower()
+    name, written = resolved(model), f"{gateway} {model}".lower()
     for family in reversed(families().values()):
         if family.match and re.search(family.match, name) and re.search(family.gateway, written):
             return family

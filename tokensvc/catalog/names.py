@@ -1,17 +1,57 @@
 """Model ids as people write them, reduced to one spelling that rules can match."""
 
 import re
+from functools import cache
+
+from tokensvc.catalog.resources import read_toml
 
 _VENDOR_PREFIX = re.compile(
-    r"^(ft:|([a-z]{2,6}(-gov)?\.)?(anthropic|openai|meta|mistral|google|qwen|amazon|cohere|moonshotai|xai|zai)\.)"
+    r"^(ft:|([a-z]{2,6}(-gov)?\.)?"
+    r"(anthropic|openai|meta|mistral|google|qwen|amazon|cohere|moonshot(ai)?|minimax|nvidia|xai|zai)\.)"
 )
 _SEPARATORS = re.compile(r"[^a-z0-9]+")
-_GLUED_VERSION = re.compile(r"\b(gpt|claude|opus|sonnet|haiku|gemini|gemma|llama|qwen|grok|glm)(?=\d)")
+_GLUED_VERSION = re.compile(r"\b(gpt|claude|opus|sonnet|haiku|gemini|gemma|llama|qwen|grok|glm|phi|nemotron)(?=\d)")
 _VERSION_FIRST = re.compile(r"claude-([4-9](?:-\d)?)-(opus|sonnet|haiku)")
+_WINDOW_SUFFIX = re.compile(r"\[([1-9]\d{0,2})([km])\]\s*$|-(1)(m)$", re.IGNORECASE)
+_LOCAL_SERVER = re.compile(
+    r"ollama|lm.?studio|llama.?(cpp|server|file|swap)|vllm|sglang|kobold|\b(mlx|tgi|jan|local(host|ai)?)\b|127\.0\.0\.1"
+)
+# A server's name as a prefix, an Ollama tag, a file, or a quantization that only local servers load.
+_LOCAL_ID = re.compile(
+    r"^(ollama(_chat)?|lm.?studio|(hosted_)?vllm|llamafile)/|:(latest|e?[\d.x]+[bm])\b|^/|gguf|\bmlx\b|\bi?q\d_[k01]"
+)
 
 
 def canonical(model: str) -> str:
     """`us.anthropic.claude-sonnet-4-5-v1:0` gives `claude-sonnet-4-5-v1-0`, and `Llama3.2:3B` gives `llama-3-2-3b`."""
-    name = model.strip().lower().rstrip("/").rpartition("/")[2]
+    name = _WINDOW_SUFFIX.sub("", model.strip()).lower().rstrip("/").rpartition("/")[2]
     name = _SEPARATORS.sub("-", _VENDOR_PREFIX.sub("", name)).strip("-")
     return _VERSION_FIRST.sub(r"claude-\2-\1", _GLUED_VERSION.sub(r"\1-", name))
+
+
+def resolved(model: str) -> str:
+    """The canonical id, with an alias such as `claude-opus-latest` replaced by the model that it means."""
+    name = canonical(model)
+    return next((target for alias, target in _aliases().items() if re.fullmatch(alias, name)), name)
+
+
+def stated_window(model: str) -> int | None:
+    """From a suffix such as `[1m]`."""
+    suffix = _WINDOW_SUFFIX.search(model)
+    if suffix is None:
+        return None
+    number, unit = filter(None, suffix.groups())
+    return int(number) * (1_000 if unit in "kK" else 1_000_000)
+
+
+def is_local(model: str, gateway: str) -> bool:
+    """Whether the user runs the server, whose window is then a setting that no list knows."""
+    model = model.lower()
+    if model.endswith("cloud") or ("ollama" in gateway and "cloud" in gateway):
+        return False
+    return bool(_LOCAL_SERVER.search(gateway) or _LOCAL_ID.search(model))
+
+
+@cache
+def _aliases() -> dict[str, str]:
+    return read_toml("aliases.toml")

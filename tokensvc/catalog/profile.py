@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tokensvc.catalog.families import UNKNOWN_FAMILY, Family, families, family_named, family_of
 from tokensvc.catalog.fitted import PRIORS_FILE, StandIn, read_priors, scopes, stand_ins
@@ -66,7 +67,7 @@ class Catalog:
         if family is None:
             names = ", ".join(each.name for each in families().values() if each.match)
             raise InvalidInputError("family", f"is neither a known model's id nor a family's name ({names})")
-        limits = find_limits(name, gateway)
+        limits = find_limits(model, gateway)
         vocabulary, stand_in, warnings = _choose_tokenizer(name, family, tokenizer)
         if family.name == UNKNOWN_FAMILY:
             warnings = ("Unknown model: counts follow generic rules until its usage is reported.", *warnings)
@@ -116,7 +117,7 @@ def _choose_tokenizer(
         return chosen, None, ()
     if own := locate_fetched(name) or locate(family.tokenizer):
         return own, None, ()
-    stand_in = stand_ins().get(family.tokenizer)
+    stand_in = _stand_in_for(family.tokenizer)
     if stand_in is None or (substitute := locate(stand_in.tokenizer)) is None:
         raise InvalidInputError("tokenizer", f"{family.tokenizer} is missing; reinstall tokensvc")
     if family.tokenizer in known_vocabularies():
@@ -124,3 +125,14 @@ def _choose_tokenizer(
     else:
         advice = "this model's tokenizer. If its weights are open, run `tokensvc tokenizers fetch OWNER/REPOSITORY`."
     return substitute, stand_in, (f"{substitute.name} stands in for {advice}",)
+
+
+def _stand_in_for(name: str) -> StandIn | None:
+    """A vocabulary with no fitted slopes borrows from the one it resembles, at the error of an unknown tokenizer."""
+    fitted, known = stand_ins(), known_vocabularies().get(name)
+    if name in fitted or known is None or not known.resembles:
+        return fitted.get(name)
+    error = fitted[UNKNOWN_FAMILY].error
+    if locate(known.resembles):
+        return StandIn(known.resembles, {"text": 1.0}, error)
+    return replace(fitted[known.resembles], error=error)

@@ -79,6 +79,8 @@ class Tally:
         if calls:
             self.add("calls", len(calls))
             self._rendered_text(self._template.calls(calls))
+            if any(part and isinstance(part, str) for part in parts):
+                self.markup(self._template.text_before_calls)
         if len(calls) > 1:
             self.add("parallel_groups", 1)
             self.add("parallel_calls", len(calls))

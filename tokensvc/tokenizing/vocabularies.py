@@ -31,6 +31,7 @@ class Vocabulary(Struct, frozen=True, forbid_unknown_fields=True):
     package: str = ""
     extra: str = ""
     hub: str = ""
+    resembles: str = ""  # the vocabulary to estimate from while this one is missing
 
 
 @cache

@@ -3,7 +3,17 @@
 from tokensvc.counting.templates.base import BREAK, CONTROL, Template
 from tokensvc.counting.templates.claude import Claude
 from tokensvc.counting.templates.google import Gemini3, Gemini20, Gemini25
-from tokensvc.counting.templates.open_weights import BareJson, CompactJson, DeepSeek, JsonCalls
+from tokensvc.counting.templates.open_weights import (
+    BareJson,
+    CompactJson,
+    DeepSeek,
+    DeepSeekV41,
+    JsonCalls,
+    Mistral,
+    MistralV3,
+    MistralV7,
+    MistralV11,
+)
 from tokensvc.counting.templates.openai import Gpt4, Gpt4o, Harmony, OllamaHarmony, OpenAI
 
 __all__ = ["BREAK", "CONTROL", "TEMPLATES", "Template"]
@@ -14,6 +24,11 @@ TEMPLATES: dict[str, Template] = {
     "bare-json": BareJson(),
     "compact-json": CompactJson(),
     "deepseek": DeepSeek(),
+    "deepseek-v4.1": DeepSeekV41(),
+    "mistral": Mistral(),
+    "mistral-v11": MistralV11(),
+    "mistral-v7": MistralV7(),
+    "mistral-v3": MistralV3(),
     "gpt-4": Gpt4(),
     "gpt-4o": Gpt4o(),
     "openai": OpenAI(),

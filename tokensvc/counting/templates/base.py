@@ -16,6 +16,7 @@ class Template:
 
     expands_references = False  # tools are given their schema with each `$ref` written out
     system_separator = ""  # what stands between the system text and the tools, when it can merge with the text's end
+    text_before_calls = ""  # what a message adds when it holds both text and calls
 
     def tool(self, tool: Tool, schema: Any) -> str:
         return spaced({"type": "function", "function": function_json(tool, schema)})

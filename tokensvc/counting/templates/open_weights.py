@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from tokensvc.counting.json_schema import compact, spaced
-from tokensvc.counting.templates.base import CONTROL, Template, arguments_of, function_json
-from tokensvc.formats import Call, Tool
+from tokensvc.counting.json_schema import compact, decode, spaced
+from tokensvc.counting.templates.base import BREAK, CONTROL, Template, arguments_of, function_json
+from tokensvc.formats import Call, Result, Tool
 
 
 class JsonCalls(Template):
@@ -27,14 +27,50 @@ class CompactJson(JsonCalls):
 class DeepSeek(BareJson):
     """V3.2 and later, whose calls are XML with a special token in each tag."""
 
+    tags = ("tool_calls", "invoke", "parameter")
+
     def calls(self, calls: list[Call]) -> str:
-        invokes = (f'<{CONTROL}invoke name="{call.name}">\n{_parameters(call)}</{CONTROL}invoke>\n' for call in calls)
-        return f"\n\n<{CONTROL}tool_calls>\n{''.join(invokes)}</{CONTROL}tool_calls>"
+        group, invoke, parameter = (CONTROL + tag for tag in self.tags)
+        lines = [f"\n\n<{group}>"]
+        for call in calls:
+            lines.append(f'<{invoke} name="{call.name}">')
+            for name, value in arguments_of(call).items():
+                text, is_string = (value, "true") if isinstance(value, str) else (spaced(value), "false")
+                lines.append(f'<{parameter} name="{name}" string="{is_string}">{text}</{parameter}>')
+            lines.append(f"</{invoke}>")
+        return "\n".join((*lines, f"</{group}>"))
 
 
-def _parameters(call: Call) -> str:
-    return "".join(
-        f'<{CONTROL}parameter name="{name}" string="{compact(isinstance(value, str))}">'
-        f"{value if isinstance(value, str) else spaced(value)}</{CONTROL}parameter>\n"
-        for name, value in arguments_of(call).items()
-    )
+class DeepSeekV41(DeepSeek):
+    tags = (" calls", " invoke", " parameter")
+
+
+class Mistral(Template):
+    """Tokenizer v13 and later. Every version parses a call's arguments and writes them out again."""
+
+    def calls(self, calls: list[Call]) -> str:
+        return BREAK.join(call.name + BREAK + spaced(arguments_of(call)) for call in calls)
+
+
+class MistralV11(Mistral):
+    def calls(self, calls: list[Call]) -> str:
+        return BREAK.join((super().calls(calls), *(CONTROL + call.id for call in calls)))
+
+    def result_label(self, result: Result) -> str:
+        return result.call_id + CONTROL
+
+
+class MistralV7(MistralV11):
+    def calls(self, calls: list[Call]) -> str:
+        return CONTROL + spaced([{"name": call.name, "arguments": arguments_of(call), "id": call.id} for call in calls])
+
+
+class MistralV3(MistralV7):
+    """A result is a JSON object, with its text inside as JSON or as an escaped string."""
+
+    def result_text(self, text: str, parallel: bool) -> str:
+        parsed = decode(text or "{}")
+        return f'{{"content": {spaced(text if parsed is None else parsed)}, "call_id": "'
+
+    def result_label(self, result: Result) -> str:
+        return result.call_id + '"}'

@@ -3,7 +3,7 @@
 from typing import Any
 
 from tokensvc.counting.json_schema import compact, decode, list_of, properties, text_of, variants, without
-from tokensvc.counting.templates.base import BREAK, Template, arguments_of
+from tokensvc.counting.templates.base import BREAK, CONTROL, Template, arguments_of
 from tokensvc.formats import Call, Result, Tool
 
 # Keywords of a response schema that constrain decoding and are not shown to the model.
@@ -124,6 +124,12 @@ class Harmony(OpenAI):
     """gpt-oss."""
 
     system_separator = ""
+    # Text before a call is a message of its own: start, role, channel and its name, message, end.
+    text_before_calls = CONTROL * 6
+
+    def calls(self, calls: list[Call]) -> str:
+        """Each call is a message, with its arguments as the model wrote them."""
+        return (CONTROL * 6).join(f".{call.name}{BREAK}{call.arguments}" for call in calls)
 
     def forced_call(self, tool_name: str) -> str:
         return ""
@@ -136,6 +142,8 @@ class OllamaHarmony(Harmony):
     """Ollama's own template for gpt-oss shows only the top level of a schema."""
 
     expands_references = False
+    text_before_calls = ""
+    calls = OpenAI.calls
 
     def _description(self, tool: Tool) -> str:
         return _comment(tool.description)
