@@ -149,7 +149,8 @@ def test_unknown_blocks_and_server_tools_are_estimated_with_doubt(count):
     assert block["opaque"] > 100
     assert "'hologram'" in block["warnings"]
     tool = count("gpt-4o", {"input": "News?", "tools": [{"type": "web_search"}]})
-    assert tool["doubt"] > 1000
+    assert 0 < tool["doubt"] < 1000
+    assert tool["server_tools"] == 1
     assert "'web_search'" in tool["warnings"]
 
 

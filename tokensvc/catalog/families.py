@@ -48,6 +48,7 @@ ImageRule = TileRule | PatchRule | FlatRule | CropRule
 class PdfRule(Struct, frozen=True, forbid_unknown_fields=True):
     page: int  # tokens for each page's picture
     text: bool  # the extracted text is charged too
+    pictured_in: tuple[str, ...] = ()  # the only formats in which pages are sent as pictures; all when empty
 
 
 class Family(Struct, frozen=True, forbid_unknown_fields=True):
@@ -58,6 +59,7 @@ class Family(Struct, frozen=True, forbid_unknown_fields=True):
     reasoning: Literal["all", "turn", "with-tools", "none"]  # which earlier reasoning stays in the prompt
     encrypted_rate: float  # tokens for each character of encrypted reasoning
     encrypted_envelope: int  # characters of it that hold no reasoning
+    audio_rate: float  # tokens for each second
     image: ImageRule
     pdf: PdfRule
     framing: dict[str, float]  # published weights, which fitted priors then adjust

@@ -35,7 +35,13 @@ KINDS: dict[str, Kind] = {
     "forbids_tools": "framing",
     "defers_tools": "framing",
     "thinking": "framing",  # 1 when the model is told to reason at length
+    "citations": "framing",  # 1 when the model is told how to cite
+    "added_tool_lists": "framing",  # instructions that add tools in mid-history
+    "loaded_tool_lists": "framing",  # results of a tool search
     "markup": "framing",  # tokens that the template is known to add, such as names
     "opaque": "opaque",
-    "doubt": "opaque",  # weighs nothing: one standard deviation of what the body does not show
+    # These weigh nothing in an estimate.
+    "doubt": "opaque",  # one standard deviation of what the prompt holds and the body does not show
+    "unread": "opaque",  # tokens under keys that no reader knows
+    "server_tools": "opaque",  # tools that the provider runs, and may read more input with
 }

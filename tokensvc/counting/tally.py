@@ -1,7 +1,9 @@
 """Adds up the counts of one block."""
 
+import io
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from tokensvc.catalog import Profile
@@ -10,8 +12,10 @@ from tokensvc.counting.json_schema import References, decode
 from tokensvc.counting.pdfs import read_pdf
 from tokensvc.counting.templates import BREAK, CONTROL, TEMPLATES
 from tokensvc.counting.traits import add_traits
-from tokensvc.formats import Call, Media, Part, Reasoning, Result, Tool, Unknown
+from tokensvc.formats import Call, Media, Part, RawBlock, Reasoning, Result, Tool, raw_blocks
 from tokensvc.formats.media import decode_base64
+from tokensvc.formats.prompt import ToolWithNotes, Unread
+from tokensvc.formats.tools import is_run_by_provider
 from tokensvc.tokenizing import engines
 
 # Guesses for what a body does not show. Each is also its own standard deviation.
@@ -20,17 +24,18 @@ _BYTES_PER_PAGE = 50_000
 _BUILTIN_TOOL_TOKENS = 300
 _REMOTE_RECORDING_TOKENS = 2_000
 _RECORDING_BYTES_PER_TOKEN = {"audio": 500, "video": 600}
-# Whatever a provider's own tool reads is charged as input too.
-_BUILTIN_TOOL_DOUBT = 8_000
 _REMOTE_DOCUMENT_DOUBT = 5_000
-_PAGE_DOUBT = 200  # whether and at what size a page is also sent as a picture
+_PAGE_DOUBT = 270  # whether and at what size a page is also sent as a picture
+_UNKNOWN_TOOL_DOUBT = 600
+_RAW_BLOCK_DOUBT = 10
 
-_RUN_BY_CLIENT = ("bash", "text_editor", "computer", "memory", "apply_patch", "local_shell")
-_BINARY = re.compile(r"[A-Za-z0-9+/=_-]{200,}")
+# The opening words of a long string in a schema.
+_LONG_STRING = re.compile(r'"(?=([^"\\]{0,40}))((?:[^"\\]|\\.)*+)"')
+_SHORTEST_LONG_STRING = 200
 
 
 class Tally:
-    def __init__(self, profile: Profile, media_detail: str = "", template: str = "") -> None:
+    def __init__(self, profile: Profile, media_detail: str = "", template: str = "", format: str = "") -> None:
         self.counts: dict[str, float] = {}
         self.warnings: list[str] = []
         self._rules = profile.rules
@@ -38,6 +43,7 @@ class Tally:
         self._engine = engines.load(profile.vocabulary)
         self._stand_in = profile.stand_in
         self._media_detail = media_detail
+        self._format = format
 
     def add(self, feature: str, amount: float) -> None:
         if amount:
@@ -74,8 +80,8 @@ class Tally:
                     self._reasoning(part)
                 case Media():
                     self._media(part)
-                case Unknown():
-                    self._unknown(part)
+                case RawBlock():
+                    self._raw_block(part)
         if calls:
             self.add("calls", len(calls))
             self._rendered_text(self._template.calls(calls))
@@ -86,25 +92,37 @@ class Tally:
             self.add("parallel_calls", len(calls))
 
     def tool(self, tool: Tool) -> None:
-        if tool.builtin:
-            self._builtin(tool.builtin)
-            return
-        tokens = self._schema_tokens(tool, self._template.tool, self._template.expands_references)
         if tool.deferred:
-            self.doubt(tokens / 2, "Deferred tools are charged only once a tool search has loaded them.")
+            self.warnings.append("Deferred tools are charged only once a tool search has loaded them.")
+            return
+        if isinstance(tool, ToolWithNotes):
+            self.add("tool_schemas", round(self._own_tokens(tool.notes)))
+        if tool.builtin:
+            self._builtin(tool)
         else:
-            self.add("tool_schemas", tokens)
+            self.add("tool_schemas", self._schema_tokens(tool, self._template.tool, self._template.expands_references))
             self.add("tool_count", 1)
+
+    def unread(self, unread: Unread) -> None:
+        text, media, encrypted = raw_blocks.split_base64(unread.json)
+        self.parts(tuple(media), keeps_reasoning=False)
+        self.counts = {"unread": round(self.counts.get("media", 0) + sum(map(self._own_tokens, (text, *encrypted))))}
 
     def response_schema(self, schema: Tool) -> None:
         self.add("tool_schemas", self._schema_tokens(schema, self._template.response_schema, expand=False))
         self.add("has_schema", 1)
 
-    def _builtin(self, kind: str) -> None:
-        known = (tokens for start, tokens in self._rules.builtin_tools.items() if kind.startswith(start))
-        self.add("opaque", next(known, _BUILTIN_TOOL_TOKENS))
-        doubt = _BUILTIN_TOOL_TOKENS if kind.startswith(_RUN_BY_CLIENT) else _BUILTIN_TOOL_DOUBT
-        self.doubt(doubt, f"The provider's own tool {_label(kind)} adds input that the request does not show.")
+    def _builtin(self, tool: Tool) -> None:
+        """Only its definition is in the prompt. What the tool reads later is no part of the request's size."""
+        known = next(
+            (size for start, size in self._rules.builtin_tools.items() if tool.builtin.startswith(start)), None
+        )
+        self.add("opaque", _BUILTIN_TOOL_TOKENS if known is None else known)
+        self.add("server_tools", is_run_by_provider(tool))
+        self.doubt(
+            _UNKNOWN_TOOL_DOUBT if known is None else 150 + known / 10,
+            f"The provider's own tool {quoted(tool.builtin)} adds input that the request does not show.",
+        )
 
     def _schema_tokens(self, tool: Tool, render: Callable[[Tool, Any], str], expand: bool) -> int:
         schema = decode(tool.schema or "{}")
@@ -112,13 +130,19 @@ class Tally:
             tokens = self._tokens(f"{tool.name} {tool.description} {tool.schema}")
             self.doubt(tokens / 3, "A schema is not JSON or is nested too deeply, so it was counted as plain text.")
             return tokens
-        if not (expand and '"$ref"' in tool.schema):
-            return self._rendered_tokens(render(tool, schema))
-        references = References(schema)
-        tokens = self._rendered_tokens(render(tool, references.expanded()))
-        if references.cut_short:
+        references = References(schema) if expand and '"$ref"' in tool.schema else None
+        rendered = render(tool, references.expanded() if references else schema)
+        tokens = self._rendered_tokens(rendered)
+        if references and references.cut_short:
             self.doubt(tokens / 2, "A schema refers to itself, to something missing or to too much, and was estimated.")
+        self._doubt_left_out(tool, rendered + tool.notes if isinstance(tool, ToolWithNotes) else rendered)
         return tokens
+
+    def _doubt_left_out(self, tool: Tool, rendered: str) -> None:
+        """Templates are reconstructed, so a long text that one leaves out may be shown all the same."""
+        for opening, text in _LONG_STRING.findall(tool.schema + tool.returns):
+            if len(text) >= _SHORTEST_LONG_STRING and opening.strip() not in rendered:
+                self.doubt(self._tokens(text) / 2.5, "A schema holds a long text that the model is not known to see.")
 
     def _result(self, result: Result) -> None:
         self.add("results", 1)
@@ -152,15 +176,27 @@ class Tally:
     def _reasoning(self, reasoning: Reasoning) -> None:
         self.text(reasoning.text)
         if reasoning.encrypted:
-            whole = max(len(reasoning.encrypted) - self._rules.encrypted_envelope, 0) * self._rules.encrypted_rate
-            self.add("opaque", max(whole - len(reasoning.text) / 4, 0))
-            self.doubt(20 + whole / 2, "Encrypted reasoning was estimated from its length.")
+            self._encrypted(reasoning.encrypted, len(reasoning.text) / 4, "reasoning")
 
-    def _unknown(self, block: Unknown) -> None:
-        visible = _BINARY.sub("", block.json)
-        tokens = self._tokens(visible) + (len(block.json) - len(visible)) * self._rules.encrypted_rate
-        self.add("opaque", tokens)
-        self.doubt(50 + tokens / 2, f"A block of type {_label(block.kind)} was estimated from its JSON.")
+    def _encrypted(self, ciphertext: str, shown_tokens: float, what: str) -> None:
+        whole = max(len(ciphertext) - self._rules.encrypted_envelope, 0) * self._rules.encrypted_rate
+        self.add("opaque", max(whole - shown_tokens, 0))
+        self.doubt(20 + whole / 2, f"Encrypted {what} was estimated from its length.")
+
+    def _raw_block(self, block: RawBlock) -> None:
+        text, media, encrypted = raw_blocks.contents_of(block)
+        self.parts(tuple(media), keeps_reasoning=False)
+        if not raw_blocks.is_known(block):
+            tokens = self._tokens(text) + sum(map(len, encrypted)) / 4
+            self.add("opaque", tokens)
+            self.doubt(50 + tokens / 2, f"A block of type {quoted(block.kind)} was estimated from its JSON.")
+            return
+        self.text(text)
+        self.add("calls", raw_blocks.is_call(block))
+        self.add("results", raw_blocks.is_result(block))
+        self.add("doubt", _RAW_BLOCK_DOUBT)
+        for ciphertext in encrypted:
+            self._encrypted(ciphertext, 0, "content")
 
     def _media(self, media: Media) -> None:
         content = decode_base64(media.data)
@@ -168,10 +204,13 @@ class Tally:
             self._image(media, content)
         elif media.kind == "document":
             self._document(media, content)
+        elif media.kind == "audio" and (seconds := _duration(content)):
+            self.add("media", tokens := round(seconds * self._rules.audio_rate))
+            self.doubt(10 + tokens / 10, "Audio is estimated from its duration.")
         else:
             tokens = len(content) // _RECORDING_BYTES_PER_TOKEN[media.kind] if content else _REMOTE_RECORDING_TOKENS
             self.add("media", tokens)
-            self.doubt(200 + 2 * tokens, "Audio and video are estimated from their size alone.")
+            self.doubt(200 + 2 * tokens, "Audio of unknown duration, and video, are estimated from their size alone.")
 
     def _image(self, media: Media, content: bytes) -> None:
         size = image_size(content)
@@ -189,7 +228,8 @@ class Tally:
         page_text: float = _PAGE_TEXT_TOKENS if rule.text else 0
         if pdf and pdf.texts:
             page_text = sum(map(self._own_tokens, pdf.texts)) / len(pdf.texts)
-        tokens = round(pages * (rule.page + page_text))
+        picture = rule.page if not rule.pictured_in or self._format in rule.pictured_in else 0
+        tokens = round(pages * (picture + page_text))
         self.add("media", tokens)
         self.add("pages", pages)
         if media.reference:
@@ -200,8 +240,16 @@ class Tally:
             self.doubt(_PAGE_DOUBT * pages + tokens * 0.1, "PDFs are estimated from their pages and text.")
 
 
-def _label(name: str) -> str:
-    """A caller's type name, made short and printable for a warning."""
+def _duration(recording: bytes) -> float | None:
+    from tinytag import TinyTag, TinyTagException
+
+    with suppress(TinyTagException):
+        return TinyTag.get(file_obj=io.BytesIO(recording), tags=False).duration
+    return None
+
+
+def quoted(name: str) -> str:
+    """A caller's key or type name, made short and printable for a warning."""
     return ascii(name[:60])
 
 

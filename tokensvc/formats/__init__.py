@@ -1,6 +1,6 @@
 """Wire formats: only this package knows a provider's key names. Requests are read into one neutral Prompt."""
 
-from tokensvc.formats.prompt import Call, Media, Message, Part, Prompt, Reasoning, Result, Tool, Unknown
+from tokensvc.formats.prompt import Call, Media, Message, Part, Prompt, RawBlock, Reasoning, Result, Tool
 from tokensvc.formats.registry import (
     FORMATS,
     Format,
@@ -21,10 +21,10 @@ __all__ = [
     "Message",
     "Part",
     "Prompt",
+    "RawBlock",
     "Reasoning",
     "Result",
     "Tool",
-    "Unknown",
     "WireFormat",
     "detect_format",
     "is_request",

@@ -2,15 +2,15 @@
 
 from collections.abc import Callable
 
-from tokensvc.formats.media import from_url, inline
-from tokensvc.formats.prompt import Call, Media, MediaKind, Part, Parts, Reasoning, Result, Unknown
-from tokensvc.formats.reading import Node, json_text, wrong_type
+from tokensvc.formats.media import from_url, from_url_or_base64, inline
+from tokensvc.formats.prompt import Call, Media, MediaKind, Part, Parts, Reasoning, Result
+from tokensvc.formats.raw_blocks import raw_block
+from tokensvc.formats.reading import Node, wrong_type
 
 BlockReader = Callable[[Node], Parts]
 
 # Copilot Chat passes its own bookkeeping as data parts of these types.
 _BOOKKEEPING = {"cache_control", "stateful_marker", "thinking", "context_management", "phase_data", "usage"}
-_CACHE_MARKS = {"cache_control", "prompt_cache_breakpoint"}
 
 
 def read_block(block: Node) -> Parts:
@@ -18,7 +18,7 @@ def read_block(block: Node) -> Parts:
     if not kind and ("text" in block.raw or isinstance(block.raw.get("value"), str)):
         kind = "text"
     reader = _READERS.get(kind)
-    return reader(block) if reader else (whole_block(block),)
+    return reader(block) if reader else (raw_block(block),)
 
 
 def read_content(parent: Node, key: str, read: BlockReader = read_block) -> Parts:
@@ -53,21 +53,17 @@ def read_text(parent: Node, key: str) -> str:
     return "".join(part for part in read_content(parent, key) if isinstance(part, str))
 
 
-def whole_block(block: Node) -> Unknown:
-    kind = block.raw.get("type")
-    content = {key: block.take(key) for key in block.raw if key not in _CACHE_MARKS}
-    return Unknown(kind if isinstance(kind, str) else "untyped", json_text(content, block.path))
-
-
 def _text(block: Node) -> Parts:
     return (block.string("text", "value", "refusal"),)
 
 
 def _call(block: Node) -> Parts:
+    block.skip("toolset_name")
     return (Call(block.string("id", "callId"), block.string("name"), block.json("input")),)
 
 
 def _result(block: Node) -> Parts:
+    block.skip("name", "toolset_name")
     return (Result(block.string("tool_use_id", "callId"), "", read_output(block, "content")),)
 
 
@@ -79,6 +75,7 @@ def _thinking(block: Node) -> Parts:
 def _sourced(block: Node) -> Parts:
     """Anthropic's image and document."""
     kind: MediaKind = "image" if block.raw["type"] == "image" else "document"
+    block.skip("transformations")
     if "source" not in block.raw:
         return (inline(block.string("mimeType"), block.string("data"), kind),)
     labels = (block.string("title"), block.string("context"))
@@ -99,29 +96,42 @@ def _search_result(block: Node) -> Parts:
 
 def _linked(key: str, kind: MediaKind) -> BlockReader:
     def read(block: Node) -> Parts:
+        block.skip("document_name", "format", "execution")
         if isinstance(block.raw.get(key), dict):
             link = block.child(key)
             return (from_url(link.string("url"), kind, link.string("detail")),)
-        return (from_url(block.string(key, "file_id"), kind, block.string("detail")),)
+        return (from_url(block.string(key, "file_id", "video_id"), kind, block.string("detail")),)
 
     return read
 
 
 def _file(block: Node) -> Parts:
     file = block.child("file") if "file" in block.raw else block
+    file.skip("detail", "format")
     if data := file.string("file_data"):
         return (from_url(data, "document") if ":" in data[:8] else Media("document", data),)
     return (from_url(file.string("file_url", "file_id"), "document"),)
 
 
 def _audio(block: Node) -> Parts:
+    block.skip("format")
     if isinstance(block.raw.get("input_audio"), str):
         return (Media("audio", block.string("input_audio")),)
-    return (Media("audio", block.child("input_audio").string("data")),)
+    if not block.has("input_audio"):
+        return (from_url(block.string("audio_url", "file_id"), "audio"),)
+    audio = block.child("input_audio")
+    audio.skip("format")
+    return (Media("audio", audio.string("data")),)
+
+
+def _media(block: Node) -> Parts:
+    """A file in a tool's result, as MCP and the AI SDK write it."""
+    return (from_url_or_base64(block.base64("data") or block.string("url"), block.string("mediaType", "mimeType")),)
 
 
 def _data(block: Node) -> Parts:
     mime_type = block.string("mimeType")
+    block.skip("data")
     return () if mime_type in _BOOKKEEPING else (inline(mime_type, block.string("data")),)
 
 
@@ -148,10 +158,13 @@ _READERS: dict[str, BlockReader] = {
     **dict.fromkeys(("image", "document"), _sourced),
     **dict.fromkeys(("image_url", "input_image", "computer_screenshot"), _linked("image_url", "image")),
     **dict.fromkeys(("file", "input_file"), _file),
+    **dict.fromkeys(("media", "image-data", "image-url", "file-data", "file-url"), _media),
     "tool_result": _result,
     "search_result": _search_result,
     "document_url": _linked("document_url", "document"),
     "video_url": _linked("video_url", "video"),
+    "input_video_reference": _linked("video_url", "video"),
+    "audio_url": _linked("audio_url", "audio"),
     "input_audio": _audio,
     "data": _data,
     "prompt_tsx": _prompt_tsx,

@@ -14,10 +14,10 @@ from tokensvc.formats.prompt import (
     Part,
     Parts,
     Prompt,
+    RawBlock,
     Reasoning,
     Result,
     Tool,
-    Unknown,
     system_message,
 )
 from tokensvc.formats.reading import Json, Node, as_object, json_text, value_at
@@ -25,7 +25,7 @@ from tokensvc.formats.tools import read_function, tool_choice
 from tokensvc.formats.wire_format import Outline, UsageNames, WireFormat
 
 _UNDERSCORE = re.compile(r"_([a-z])")
-_ROLES = {"model": "assistant", "function": "tool", "": "user"}
+_ROLES = {"model": "assistant", "function": "tool"}
 _INPUT_KEYS = ("contents", "generateContentRequest", "generate_content_request")
 _RESULT_KEYS = ("functionResponse", "function_response")
 _PART_SETTINGS = {"thought", "thoughtSignature", "videoMetadata", "mediaResolution", "partMetadata"}
@@ -58,10 +58,20 @@ class _CamelNode(Node):
 class Gemini(WireFormat):
     name = "gemini"
     list_key = "contents"
-    request_keys = ("contents",)
+    request_keys = _INPUT_KEYS
     call_path = r"/models/(?P<model>[^:]+):(?:streamG|g)enerateContent"
     count_path = r"/models/(?P<model>[^:]+):countTokens"
     needs_alternation = True
+    settings = """
+        allowedFunctionNames audioTranscriptionConfig automaticContinuation automaticFunctionCalling continuationToken
+        generationOutputConfig httpOptions imageConfig labels modelArmorConfig modelSelectionConfig project
+        responseFormat responseMimeType responseModalities retrievalConfig routingConfig safetySettings speechConfig
+        stopSequences thinkingConfig translationConfig
+    """
+    labels = """
+        audioMetadata displayName documentMetadata imageMetadata mediaProcessing mediaResolution partMetadata scheduling
+        speechMetadata spreadsheetMetadata videoMetadata
+    """
     usage_names = UsageNames(
         input="promptTokenCount",
         output="candidatesTokenCount responseTokenCount",
@@ -74,7 +84,7 @@ class Gemini(WireFormat):
         return _CamelNode(value, path)
 
     def holds_input(self, body: Json) -> bool:
-        return "messages" not in body and any(key in body for key in _INPUT_KEYS)
+        return "messages" not in body and super().holds_input(body)
 
     def recognizes(self, outline: Outline) -> bool:
         return bool(outline.body) or any("parts" in each and "content" not in each for each in outline.messages)
@@ -83,26 +93,33 @@ class Gemini(WireFormat):
         if body.has("generateContentRequest"):
             body = body.child("generateContentRequest")
         body.require("contents")
-        if isinstance(body.raw["contents"], str):
-            contents: tuple[Message, ...] = (Message("user", _text_or_parts(body, "contents"), 0),)
-        else:
-            contents = self.read_messages(body)
-        config = body.child("generationConfig")
+        # The google-genai SDKs keep all but the contents under `config`.
+        outer = body.child("config") if body.has("config") else body
+        config = body.child("generationConfig") if outer is body else outer
         schema = next((key for key in ("responseJsonSchema", "responseSchema") if config.raw.get(key)), None)
         return Prompt(
             self.name,
-            system_message(_text_or_parts(body, "systemInstruction")) + contents,
-            tools=tuple(_tools(body)),
+            system_message(_instruction(outer)) + self.read_messages(body),
+            tools=tuple(_tools(outer)),
             response_schema=Tool("", schema=config.json(schema)) if schema else None,
             reserved_output=config.tokens("maxOutputTokens"),
-            tool_choice=tool_choice(body.child("toolConfig").child("functionCallingConfig").take("mode")),
+            tool_choice=tool_choice(outer.child("toolConfig").child("functionCallingConfig").take("mode")),
             media_detail=_detail(config),
-            held_by="cachedContent" if body.take("cachedContent") else "",
+            held_by="cachedContent" if outer.take("cachedContent") else "",
         )
 
+    def read_messages(self, body: Node) -> tuple[Message, ...]:
+        return tuple([self.read_all_of(node, index) for index, node in enumerate(_contents(body, "contents"))])
+
     def read_message(self, message: Node, index: int) -> Message:
-        role = message.string("role")
+        role = message.string("role") or ("model" if message.has("functionCall") else "user")
         return Message(_ROLES.get(role, role), _parts(message), index)
+
+    def read_cache_settings(self, body: Json) -> dict[str, object]:
+        request = _CamelNode(body, "request")
+        config = request.child("config" if request.has("config") else "generationConfig")
+        outer = config if request.has("config") else request
+        return {"thinkingConfig": config.take("thinkingConfig"), "toolConfig": outer.take("toolConfig")}
 
     def user_message(self, text: str) -> Json:
         return {"role": "user", "parts": [{"text": text}]}
@@ -114,7 +131,7 @@ class Gemini(WireFormat):
         return None if block.get("thought") else "text"
 
     def is_result_message(self, wire: Json) -> bool:
-        return False
+        return self.is_result_block(wire)
 
     def is_result_block(self, block: Json) -> bool:
         return bool(_result_key(block))
@@ -153,17 +170,26 @@ def _result_key(block: Json) -> str:
     return next((key for key in _RESULT_KEYS if isinstance(block.get(key), Mapping)), "")
 
 
-def _text_or_parts(parent: Node, key: str) -> Parts:
-    if isinstance(parent.raw.get(key), str):
-        return (text,) if (text := parent.string(key)) else ()
-    return _parts(parent.child(key))
+def _contents(parent: Node, key: str) -> Iterator[Node]:
+    """The SDKs take a string, a part or a content, each alone or in a list."""
+    value, path = parent.take(key), f"{parent.path}.{key}"
+    if isinstance(value, list | tuple):
+        entries = [(entry, f"{path}[{index}]") for index, entry in enumerate(value)]
+    else:
+        entries = [] if value is None else [(value, path)]
+    return (parent.open({"text": entry} if isinstance(entry, str) else entry, place) for entry, place in entries)
+
+
+def _instruction(parent: Node) -> Parts:
+    return tuple(part for content in _contents(parent, "systemInstruction") for part in _parts(content))
 
 
 def _parts(content: Node) -> Parts:
+    """Of a content, or of a part that stands in the place of one."""
     content.require_shallow()
     parts: list[Part] = []
-    for part in content.children("parts"):
-        if signature := part.string("thoughtSignature"):
+    for part in content.children("parts") if content.has("parts") or content.has("role") else [content]:
+        if signature := part.base64("thoughtSignature"):
             parts.append(Reasoning("", signature))
         parts.append(_part(part))
     return tuple(filter(None, parts))
@@ -175,17 +201,18 @@ def _part(part: Node) -> Part:
         return Call(call.string("id"), call.string("name"), call.json("args"))
     if part.has("functionResponse"):
         result = part.child("functionResponse")
-        return Result(result.string("id"), result.string("name"), (result.json("response"), *_parts(result)))
+        files = _parts(result) if result.has("parts") else ()
+        return Result(result.string("id"), result.string("name"), (result.json("response"), *files))
     if part.has("inlineData"):
         blob = part.child("inlineData")
-        return inline(blob.string("mimeType"), blob.string("data"), detail=_detail(part))
+        return inline(blob.string("mimeType"), blob.base64("data"), detail=_detail(part))
     if part.has("fileData"):
         file = part.child("fileData")
         return Media(media_kind(file.string("mimeType")), "", file.string("fileUri"), _detail(part))
     if part.has("text") or part.raw.keys() <= _PART_SETTINGS:
         return Reasoning(part.string("text")) if part.take("thought") else part.string("text")
     content = {key: part.take(key) for key in part.raw if key not in _PART_SETTINGS}
-    return Unknown(next(iter(content)), json_text(content, part.path))
+    return RawBlock(next(iter(content)), json_text(content, part.path))
 
 
 def _detail(parent: Node) -> str:
@@ -198,4 +225,7 @@ def _detail(parent: Node) -> str:
 def _tools(body: Node) -> Iterator[Tool]:
     for tool in body.children("tools"):
         yield from map(read_function, tool.children("functionDeclarations"))
-        yield from (Tool(key, builtin=key) for key in tool.raw if key != "functionDeclarations")
+        for key, value in tool.raw.items():
+            if key == "mcpServers" or (key != "functionDeclarations" and isinstance(value, Mapping)):
+                tool.skip(key)
+                yield Tool(key, builtin=key)

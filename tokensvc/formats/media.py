@@ -1,11 +1,17 @@
 """Attachments, however a format spells them."""
 
 import base64
+import re
 
 from tokensvc.formats.prompt import Media, MediaKind, Part
 
 _KINDS: dict[str, MediaKind] = {"image": "image", "audio": "audio", "video": "video"}
 _TEXT_SUFFIXES = ("json", "xml", "yaml", "javascript")
+_SIGNATURES = {
+    rb"\x89PNG|\xff\xd8\xff|GIF8|RIFF....WEBP": "image/*",
+    rb"RIFF....WAVE|ID3|OggS|fLaC": "audio/*",
+    rb"%PDF": "application/pdf",
+}
 
 
 def media_kind(mime_type: str, default: MediaKind = "document") -> MediaKind:
@@ -18,6 +24,12 @@ def decode_base64(data: str) -> bytes:
         return base64.urlsafe_b64decode(data + "==")
     except ValueError:
         return b""
+
+
+def mime_type_of(data: str) -> str:
+    """For base64 that comes without a type. Empty when it starts like no file that providers take."""
+    start = decode_base64(data[:16])
+    return next((name for signature, name in _SIGNATURES.items() if re.match(signature, start, re.DOTALL)), "")
 
 
 def inline(mime_type: str, data: str, default: MediaKind = "document", detail: str = "") -> Part:
@@ -35,3 +47,9 @@ def from_url(url: str, kind: MediaKind, detail: str = "") -> Part:
         return Media(kind, "", url, detail)
     header, _, data = url.partition(",")
     return inline(header[5:], data, kind, detail)
+
+
+def from_url_or_base64(value: str, mime_type: str, default: MediaKind = "document") -> Part:
+    if ":" in value[:12]:
+        return from_url(value, media_kind(mime_type, default))
+    return inline(mime_type or mime_type_of(value), value, default)

@@ -3,16 +3,37 @@
 from msgspec import Struct
 
 from tokensvc.formats.blocks import read_content, read_output
-from tokensvc.formats.prompt import Call, Message, Part, Prompt, Reasoning, Result
-from tokensvc.formats.reading import Json, Node, objects_in
-from tokensvc.formats.tools import forced_tool, read_response_schema, read_tools, thinking_mode, tool_choice
+from tokensvc.formats.prompt import Call, Media, Message, Part, Prompt, Reasoning, Result
+from tokensvc.formats.reading import Json, Node, objects_in, value_at
+from tokensvc.formats.tools import (
+    forced_tool,
+    read_response_schema,
+    read_tools,
+    reasoning_turns,
+    thinking_mode,
+    tool_choice,
+)
 from tokensvc.formats.wire_format import Outline, UsageNames, WireFormat
+
+_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 
 
 class OpenAIChat(WireFormat):
     name = "openai-chat"
     call_path = "/chat/completions"
     system_is_a_message = True
+    # OpenAI's own; then those of routers and hosts; then what SDKs take beside the body.
+    settings = """
+        audio function_call logit_bias modalities moderation prediction prompt_cache_key prompt_cache_options
+        prompt_cache_retention reasoning_effort safety_identifier service_tier stop stream_options tool_choice user
+        verbosity web_search_options
+        api_base api_key api_version base_url custom_llm_provider guided_choice guided_grammar guided_json guided_regex
+        grammar models plugins preset prompt_mode provider reasoning reasoning_format route safety_model samplers
+        search_settings session_id structured_outputs tags thinking transforms
+        extra_headers extra_query headers timeout
+    """
+    labels = "format parsed parsed_arguments provider_specific_fields"
+    cache_settings = "reasoning_effort reasoning thinking tool_choice prompt_cache_key verbosity"
     usage_names = UsageNames(
         input="prompt_tokens",
         output="completion_tokens",
@@ -37,6 +58,7 @@ class OpenAIChat(WireFormat):
             tool_choice=tool_choice(choice),
             forced_tool=forced_tool(choice),
             thinking=thinking_mode(body.raw),
+            reasoning_turns=reasoning_turns(body.raw),
         )
 
     def read_message(self, message: Node, index: int) -> Message:
@@ -71,6 +93,9 @@ def read_chat_message(message: Node, index: int) -> Message:
     parts = read_content(message, "content")
     if role == "assistant" and message.raw.keys() - {"role", "content"}:
         parts = (*_reasoning(message), *parts, *read_content(message, "refusal"), *_calls(message))
+        if message.has("audio"):
+            message.skip("audio")
+            parts += (Media("audio", "", str(value_at(message.raw, "audio.id"))),)
     return Message(role, parts, index, name)
 
 
@@ -79,12 +104,19 @@ def _reasoning(message: Node) -> list[Part]:
         Reasoning(detail.string("text", "summary"), detail.string("data", "signature"))
         for detail in message.children("reasoning_details")
     ]
-    text = message.raw.get("reasoning_content") or message.raw.get("reasoning") or message.raw.get("thinking")
-    return details or ([Reasoning(text)] if isinstance(text, str) and text else [])
+    # Servers write one text under several of these names, and beside its details.
+    texts = [message.take(key) for key in _REASONING_KEYS if isinstance(message.raw.get(key), str)]
+    blocks = read_content(message, "thinking_blocks")
+    return details or list(blocks) or ([Reasoning(max(texts, key=len))] if any(texts) else [])
 
 
-def _calls(message: Node) -> list[Call]:
-    calls = [_call(call, "custom" if "custom" in call.raw else "function") for call in message.children("tool_calls")]
+def _calls(message: Node) -> list[Part]:
+    calls: list[Part] = []
+    for call in message.children("tool_calls"):
+        google = call.child("extra_content").child("google") if call.has("extra_content") else None
+        if google and (signature := google.string("thought_signature")):
+            calls.append(Reasoning("", signature))
+        calls.append(_call(call, "custom" if "custom" in call.raw else "function"))
     if message.has("function_call"):
         calls.append(_call(message, "function_call"))
     return calls

@@ -1,16 +1,26 @@
 """OpenAI's Responses API. Each input item is one message."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.formats.blocks import read_content, read_output, read_text, whole_block
+from tokensvc.formats.blocks import read_content, read_output, read_text
 from tokensvc.formats.prompt import Call, Message, Prompt, Reasoning, Result, system_message
+from tokensvc.formats.raw_blocks import raw_block
 from tokensvc.formats.reading import Json, Node, objects_in, value_at
-from tokensvc.formats.tools import forced_tool, read_response_schema, read_tools, thinking_mode, tool_choice
+from tokensvc.formats.tools import (
+    forced_tool,
+    read_response_schema,
+    read_tools,
+    reasoning_turns,
+    thinking_mode,
+    tool_choice,
+)
 from tokensvc.formats.wire_format import Outline, ToolLinks, UsageNames, WireFormat
 
 _STORED_INPUT = ("previous_response_id", "conversation", "prompt")
 _RESULTS = ("function_call_output", "custom_tool_call_output", "computer_call_output")
+_TEXT_OUTPUTS = (*_RESULTS[:2], "shell_call_output", "local_shell_call_output", "apply_patch_call_output")
 
 
 class OpenAIResponses(WireFormat):
@@ -20,6 +30,12 @@ class OpenAIResponses(WireFormat):
     call_path = "/responses"
     count_path = "/responses/input_tokens"
     reply_spans_messages = True
+    settings = """
+        access_programs background_options client_metadata context_management image include personality storage_routing
+        truncation
+    """
+    labels = "acknowledged_safety_checks namespace phase"
+    cache_settings = "reasoning.effort reasoning.context tool_choice prompt_cache_key text.verbosity"
     usage_names = UsageNames(
         input="input_tokens",
         output="output_tokens",
@@ -28,11 +44,13 @@ class OpenAIResponses(WireFormat):
     )
 
     def holds_input(self, body: Json) -> bool:
-        return "messages" not in body and any(key in body for key in ("input", "instructions", *_STORED_INPUT))
+        keys = ("input", "instructions", "previous_response_id", "conversation")
+        return "messages" not in body and (any(key in body for key in keys) or isinstance(body.get("prompt"), dict))
 
     def recognizes(self, outline: Outline) -> bool:
         is_alone = len(outline.messages) == 1
-        return any("type" in item and (is_alone or "role" not in item) for item in outline.messages)
+        items = (item for item in outline.messages if "type" in item)
+        return any(is_alone or "role" not in item or item["type"] == "additional_tools" for item in items)
 
     def read_request(self, body: Node) -> Prompt:
         held_by = next((key for key in _STORED_INPUT if body.take(key)), "")
@@ -41,7 +59,7 @@ class OpenAIResponses(WireFormat):
         if isinstance(body.raw.get("input"), str):
             items: tuple[Message, ...] = (Message("user", read_content(body, "input"), 0),)
         else:
-            items = self.read_messages(body)
+            items = self._with_ignored(self.read_messages(body))
         if not held_by and any(map(_is_reference, objects_in(body.raw.get("input")))):
             held_by = "item_reference"
         return Prompt(
@@ -54,6 +72,7 @@ class OpenAIResponses(WireFormat):
             forced_tool=forced_tool(body.raw.get("tool_choice")),
             thinking=thinking_mode(body.raw),
             held_by=held_by,
+            reasoning_turns=reasoning_turns(body.raw),
         )
 
     def read_message(self, item: Node, index: int) -> Message:
@@ -65,11 +84,27 @@ class OpenAIResponses(WireFormat):
                 call = Call(item.string("call_id"), item.string("name"), item.json("arguments", "input"))
                 return Message("assistant", (call,), index)
             case kind if kind in _RESULTS:
+                item.skip("name")
                 return Message("tool", (Result(item.string("call_id"), "", read_output(item, "output")),), index)
+            case "additional_tools":
+                return Message("developer", (raw_block(item),), index, tools=read_tools(item))
+            case "tool_search_output":
+                loaded = tuple(replace(tool, deferred=False) for tool in read_tools(item))
+                return Message("assistant", (raw_block(item),), index, tools=loaded)
+            case "compaction":
+                return Message("assistant", (raw_block(item),), index, is_summary=True)
             case "reasoning":
+                item.skip("content", "summary")
                 text = read_text(item, "content" if item.raw.get("content") else "summary")
                 return Message("assistant", (Reasoning(text, item.string("encrypted_content")),), index)
-        return Message("assistant", (whole_block(item),), index)
+        return Message("assistant", (raw_block(item),), index)
+
+    def _with_ignored(self, items: tuple[Message, ...]) -> tuple[Message, ...]:
+        """A compaction replaces all that came before it, unless that is only what the compact endpoint hands back."""
+        start = max((index for index, item in enumerate(items) if item.is_summary), default=0)
+        if all(item.role == "user" or item.is_instruction for item in items[:start]):
+            return items
+        return (*(replace(item, is_ignored=not item.is_instruction) for item in items[:start]), *items[start:])
 
     def is_reply(self, message: Message, wire: Json) -> bool:
         return message.role == "assistant" and not _is_output(wire)
@@ -78,13 +113,18 @@ class OpenAIResponses(WireFormat):
         if any(links := super().tool_links(message, wire)):
             return links
         # Built-in tools have item types of their own.
-        link = str(wire.get("call_id", ""))
+        link = str(wire.get("call_id") or wire.get("approval_request_id") or wire.get("id") or "")
         return ToolLinks([], [link]) if _is_output(wire) else ToolLinks([link] if link else [], [])
 
     def is_result_message(self, wire: Json) -> bool:
-        return wire.get("type") in _RESULTS
+        return wire.get("type") in _TEXT_OUTPUTS
 
     def with_output(self, result: Json, text: str) -> Json:
+        if result.get("type") == "shell_call_output":
+            return {
+                **result,
+                "output": [{**run, "stdout": text, "stderr": ""} for run in objects_in(result.get("output"))],
+            }
         is_list = isinstance(result.get("output"), list | tuple)
         return {**result, "output": [{"type": "input_text", "text": text}] if is_list else text}
 

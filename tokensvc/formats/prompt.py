@@ -11,6 +11,8 @@ ToolChoice = Literal["auto", "none", "required"]
 Thinking = Literal["default", "off", "light", "on"]
 MediaKind = Literal["image", "document", "audio", "video"]
 
+ALL_TURNS = 2**31
+
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -43,14 +45,25 @@ class Media(_Digested, frozen=True):
     detail: str = ""
 
 
-class Unknown(_Digested, frozen=True):
-    """A block with no counting rule, such as the result of a tool that the provider ran."""
+class RawBlock(_Digested, frozen=True, tag="Unknown"):
+    """A block that is kept as its JSON. `raw_blocks.py` tells what it holds."""
 
     kind: str
     json: str
 
+    def __repr__(self) -> str:
+        """The digest of content with a lone surrogate is made from this."""
+        return f"Unknown(kind={self.kind!r}, json={self.json!r})"
 
-Part = str | Call | Result | Reasoning | Media | Unknown
+
+class Unread(Struct, frozen=True, gc=False):
+    """Content under a key that no reader knows."""
+
+    path: str
+    json: str
+
+
+Part = str | Call | Result | Reasoning | Media | RawBlock
 Parts = tuple[Part, ...]
 
 
@@ -59,6 +72,10 @@ class Message(Struct, frozen=True, gc=False):
     parts: tuple[Part, ...]
     index: int | None  # in the wire list; None for system text that has a field of its own
     name: str = ""
+    tools: tuple["Tool", ...] = ()  # that it adds to the prompt, or that a tool search loaded
+    unread: tuple[Unread, ...] = ()
+    is_summary: bool = False  # it holds the provider's own summary of what came before
+    is_ignored: bool = False  # the provider leaves it out of the prompt
 
     @property
     def is_instruction(self) -> bool:
@@ -76,6 +93,20 @@ class Tool(_Digested, frozen=True):
     builtin: str = ""  # the provider's type for a tool of its own
 
 
+class ToolWithNotes(Tool, frozen=True):
+    notes: str = ""  # more that the model sees, such as examples or a grammar
+
+
+class Clearing(Struct, frozen=True, gc=False):
+    """The request asks the provider to clear old tool results, once either trigger is passed."""
+
+    trigger_tokens: int | None
+    trigger_calls: int | None
+    kept_results: int
+    least_tokens: int  # nothing is cleared if that would free less
+    spared_tools: tuple[str, ...]
+
+
 class Prompt(Struct, frozen=True, gc=False):
     format: str
     messages: tuple[Message, ...]
@@ -88,6 +119,11 @@ class Prompt(Struct, frozen=True, gc=False):
     thinking: Thinking = "default"  # "light" is a low or adaptive effort
     media_detail: str = ""  # for media that name none of their own
     held_by: str = ""  # the field that points at input stored on the provider's side
+    context_window: int | None = None  # when the request itself sets it
+    reasoning_turns: int | None = None  # how many of the newest turns keep their reasoning, when the request says
+    cites: bool = False  # citations are on
+    clearing: Clearing | None = None
+    unread: tuple[Unread, ...] = ()  # outside the messages
 
 
 def digest_of(content: object) -> bytes:
@@ -100,7 +136,7 @@ def digest_of(content: object) -> bytes:
 
 
 def arranged(prompt: Prompt) -> Prompt:
-    """Split off the leading system messages, and tell each result about the call that it answers."""
+    """Split off the leading system messages with their tools, and tell each result about the call that it answers."""
     system: list[Message] = []
     rest: list[Message] = []
     called: dict[str, tuple[str, bool]] = {}
@@ -112,7 +148,10 @@ def arranged(prompt: Prompt) -> Prompt:
         if Result in kinds:
             message = replace(message, parts=tuple([_linked(part, called) for part in message.parts]))
         (system if not rest and message.is_instruction else rest).append(message)
-    return replace(prompt, system=tuple(system), messages=tuple(rest))
+    tools = (*prompt.tools, *(tool for message in system for tool in message.tools))
+    unread = (*prompt.unread, *(entry for message in system for entry in message.unread))
+    texts = tuple(message for message in system if not message.tools or str in map(type, message.parts))
+    return replace(prompt, system=texts, messages=tuple(rest), tools=tools, unread=unread)
 
 
 def system_message(parts: Parts) -> tuple[Message, ...]:

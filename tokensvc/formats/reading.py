@@ -1,12 +1,18 @@
-"""Typed reads of untrusted JSON. Null reads as absent, and a wrong type is refused with its path."""
+"""Typed reads of untrusted JSON. Null reads as absent, and a wrong type is refused with its path.
 
+Every read is noted, so that whatever a reader did not take can be named afterwards.
+"""
+
+import base64
 import json
+import re
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
 import msgspec
 
 from tokensvc.errors import InvalidInputError
+from tokensvc.formats.prompt import Unread
 
 Json = Mapping[str, Any]
 
@@ -21,6 +27,9 @@ _JSON_NAMES = {
 }
 _MOST_TOKENS = 2**31
 _MOST_LEVELS = 32
+# Numbers and flags under a short key are settings, unless there are as many as in a list of token ids.
+_LONGEST_SETTING = 200
+_STRING_VALUE = re.compile(r'(?:^|[:,\[])"(?:[^"\\]|\\.)++"(?!:)')
 
 
 def wrong_type(path: str, expected: str, value: object) -> InvalidInputError:
@@ -34,13 +43,15 @@ def as_object(value: object, path: str) -> Json:
 
 
 class Node:
-    """One object of a request, with its path."""
+    """One object of a request, with its path. Look at `raw` freely, but `take` only what is then accounted for."""
 
-    __slots__ = ("path", "raw")
+    __slots__ = ("_opened", "_taken", "path", "raw")
 
     def __init__(self, value: object, path: str) -> None:
         self.raw = as_object(value, path)
         self.path = path
+        self._taken: set[str] = set()
+        self._opened: list[Node] = []
 
     def has(self, key: str) -> bool:
         return self.raw.get(key) is not None
@@ -54,7 +65,12 @@ class Node:
             raise InvalidInputError(self.path, f"content is nested more than {_MOST_LEVELS} levels deep")
 
     def take(self, key: str) -> Any:
+        self._taken.add(key)
         return self.raw.get(key)
+
+    def skip(self, *keys: str) -> None:
+        """For keys that are known to be no part of the prompt in this place."""
+        self._taken.update(keys)
 
     def string(self, *keys: str) -> str:
         """The first of `keys` that holds any text."""
@@ -65,6 +81,10 @@ class Node:
             if value:
                 return value
         return ""
+
+    def base64(self, key: str) -> str:
+        """Python SDKs hold a file's bytes where the wire has base64."""
+        return base64.b64encode(self.take(key)).decode() if isinstance(self.raw.get(key), bytes) else self.string(key)
 
     def json(self, *keys: str) -> str:
         """The first of `keys` that is given, as JSON text."""
@@ -83,7 +103,9 @@ class Node:
         return None
 
     def open(self, value: object, path: str) -> Self:
-        return type(self)(value, path)
+        node = type(self)(value, path)
+        self._opened.append(node)
+        return node
 
     def child(self, key: str) -> Self:
         value = self.take(key)
@@ -94,6 +116,28 @@ class Node:
         if values is not None and not isinstance(values, list | tuple):
             raise wrong_type(f"{self.path}.{key}", "a list", values)
         return (self.open(value, f"{self.path}.{key}[{index}]") for index, value in enumerate(values or ()))
+
+    def unread(self, known: frozenset[str]) -> tuple[Unread, ...]:
+        """What was not taken here and below, apart from `known` keys. Each is given once."""
+        found: list[Unread] = []
+        nodes: list[Node] = [self]
+        for node in nodes:
+            nodes += node._opened
+            node._opened.clear()
+            if not node._taken.issuperset(node.raw):
+                left = [key for key in node.raw if key not in node._taken and plain_key(key) not in known]
+                found += filter(None, (_unread(node.path, key, node.raw[key]) for key in left))
+                node._taken.update(node.raw)
+        return tuple(found)
+
+
+def plain_key(key: object) -> str:
+    """One spelling for snake_case and camelCase."""
+    return str(key).replace("_", "").lower()
+
+
+def plain_keys(spaced: str) -> tuple[str, ...]:
+    return tuple(plain_key(spaced).split())
 
 
 def objects_in(value: object) -> list[Json]:
@@ -123,3 +167,12 @@ def json_text(value: object, path: str) -> str:
         raise InvalidInputError(path, "is nested too deeply, or contains itself") from None
     except (TypeError, ValueError):
         raise InvalidInputError(path, "holds a value that is not JSON") from None
+
+
+def _unread(path: str, key: object, value: object) -> Unread | None:
+    try:
+        text = json_text({key: value}, path)
+    except InvalidInputError:  # An argument for an SDK, such as its NOT_GIVEN, is never sent.
+        return None
+    is_content = len(text) > _LONGEST_SETTING or _STRING_VALUE.search(text)
+    return Unread(f"{path}.{key}", text) if is_content else None

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from msgspec.structs import replace
+
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats.prompt import Message, Prompt, arranged
-from tokensvc.formats.reading import Json, as_object
+from tokensvc.formats.reading import Json, as_object, plain_keys
 from tokensvc.formats.wire_format import Outline, WireFormat
 
 # Detection asks them in this order, so the particular go before the general.
@@ -21,6 +23,8 @@ _MODULES = (
 _LOADED: list[WireFormat] = [resolve_name(f"tokensvc.formats.{entry}")() for entry in _MODULES]
 FORMATS = {format.name: format for format in _LOADED}
 REQUEST_KEYS = frozenset(key for format in _LOADED for key in format.request_keys)
+# Gateways accept one format's settings in another's body.
+_SETTINGS = frozenset(key for format in _LOADED for key in (*plain_keys(format.settings), *format.known_labels))
 
 if TYPE_CHECKING:
     Format = str
@@ -39,13 +43,15 @@ class CallPath(NamedTuple):
 def parse_request(body: Json, format: Format | None = None) -> Prompt:
     """Read a provider's request body, detecting its format unless one is given."""
     wire_format = _named(format or detect_format(body))
-    return arranged(wire_format.read_request(wire_format.node(body, "request")))
+    node = wire_format.node(body, "request")
+    prompt = wire_format.read_request(node)
+    return arranged(replace(prompt, unread=node.unread(_SETTINGS)))
 
 
 def parse_message(message: Json) -> Prompt:
     """A request of one message, which may be in any format."""
     format = _recognized(_LOADED, Outline.of({}, [as_object(message, "message")]))
-    return arranged(Prompt(format.name, (format.read_message(format.node(message, "message"), 0),)))
+    return arranged(Prompt(format.name, (format.read_all_of(format.node(message, "message"), 0),)))
 
 
 def text_prompt(text: str) -> Prompt:

@@ -14,6 +14,9 @@ _TOOL_MODE_REQUIRED = 2
 class VsCode(WireFormat):
     name = "vscode"
     system_is_a_message = True
+    settings = "justification modelOptions"
+    labels = "audience"
+    cache_settings = "toolMode modelOptions"
 
     def recognizes(self, outline: Outline) -> bool:
         return any(isinstance(message.get("role"), int) for message in outline.messages)

@@ -2,12 +2,20 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
+
 from tokensvc.formats.prompt import Call, Message, Prompt, Result
-from tokensvc.formats.reading import Json, Node, objects_in
+from tokensvc.formats.reading import Json, Node, objects_in, plain_keys, value_at
 
 _TEXT_TYPES = ("text", "input_text", "output_text", None)
+# Keys that are no part of the prompt, wherever in any format they stand.
+_LABELS = """
+    annotations cache_control caller citations created_at filename finish_reason id index logprobs media_type metadata
+    mime_type model prompt_cache_breakpoint role status stop_reason stop_sequence timestamp type usage uuid
+"""
 
 
 class Outline(NamedTuple):
@@ -52,6 +60,10 @@ class WireFormat(ABC):
     name: str
     list_key = "messages"
     request_keys: tuple[str, ...] = ("messages",)  # any of these at its top makes a body a request
+    model_key = "model"
+    settings = ""  # keys outside the messages that are no part of the prompt, with spaces between
+    labels = ""  # the same, inside the messages
+    cache_settings = ""  # paths of the settings that break the prompt cache when they change
     call_path = ""  # a pattern for the end of the URL's path; a group `model` names the model
     count_path = ""  # the same, for the provider's own count endpoint
     usage_names = UsageNames()
@@ -71,6 +83,13 @@ class WireFormat(ABC):
 
     # Reading
 
+    def list_key_in(self, body: Json) -> str:
+        return self.list_key
+
+    @cached_property
+    def known_labels(self) -> frozenset[str]:
+        return frozenset(plain_keys(f"{_LABELS} {self.labels}"))
+
     def node(self, value: object, path: str) -> Node:
         return Node(value, path)
 
@@ -82,7 +101,16 @@ class WireFormat(ABC):
     def read_message(self, message: Node, index: int, /) -> Message: ...
 
     def read_messages(self, body: Node) -> tuple[Message, ...]:
-        return tuple([self.read_message(node, index) for index, node in enumerate(body.children(self.list_key))])
+        nodes = enumerate(body.children(self.list_key_in(body.raw)))
+        return tuple([self.read_all_of(node, index) for index, node in nodes])
+
+    def read_all_of(self, node: Node, index: int) -> Message:
+        """The message, with whatever `read_message` left unread."""
+        message = self.read_message(node, index)
+        return replace(message, unread=unread) if (unread := node.unread(self.known_labels)) else message
+
+    def read_cache_settings(self, body: Json) -> dict[str, object]:
+        return {path: value_at(body, path) for path in self.cache_settings.split()}
 
     # Linking calls with their results
 
