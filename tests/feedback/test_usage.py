@@ -171,7 +171,7 @@ def test_any_json_is_read_or_refused(value):
     assert (usage.prompt_tokens is None) == (usage.reason is not None)
 
 
-@pytest.mark.parametrize("usage", [{}, {"input": 10, "output": 2, "cacheRead": 100, "totalTokens": 112}])
+@pytest.mark.parametrize("usage", [{}, {"sent": 10, "output": 2, "totalTokens": 112}])
 def test_a_report_with_no_known_input_figure_is_not_accepted(service, usage):
     receipt = service.report_usage(model="gpt-4o", text="Hello", usage=usage)
     assert (receipt.accepted, receipt.reason) == (False, "the report has no input count")

@@ -9,6 +9,7 @@ from litestar import Request
 from litestar.exceptions import HTTPException
 
 from tokensvc.errors import InvalidInputError
+from tokensvc.formats.registry import is_message_list
 
 MOST_BODY_BYTES = 64 * 1024 * 1024
 MOST_HELD_BYTES = 1024 * 1024 * 1024
@@ -67,6 +68,8 @@ def parse_body(body: bytes) -> dict[str, Any]:
         value = _parse(body)
     except RecursionError:
         raise InvalidInputError("body", _TOO_DEEP) from None
+    if is_message_list(value):
+        value = {"request": value}
     if not isinstance(value, dict):
         raise InvalidInputError("body", "must be a JSON object")
     if len(body) > 2 * MOST_NESTING:

@@ -6,19 +6,24 @@ from fractions import Fraction
 from typing import NamedTuple
 
 from msgspec import UNSET
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from tokensvc.checks.edits import Cut, Edits, Prefix, Replacement, Round
 from tokensvc.checks.history import History, fingerprint
 from tokensvc.checks.reads import repeated_reads
 from tokensvc.checks.summarize import Situation, Size, Sizer, cannot_help, check_summarize, remedy
 from tokensvc.formats import Media, Prompt, parse_request
+from tokensvc.formats.usage import Usage
 from tokensvc.schemas.replies import Action, ContextPlan, SummaryCheck
 
 # Every edit breaks the prompt cache, so one that frees less than this is not worth stopping at.
 _ENOUGH_SAVED = Fraction(3, 10)
 # By how many messages a cut may move so that the two sides still take turns.
 _LEAST_DETOUR = 6
+_HIDDEN_LINKS = (
+    "The history is too long, but holds unknown fields or blocks that may tie tool calls to their results, "
+    "so nothing was cut. Count it to see which they are, or send it in a known format."
+)
 
 _DONE: dict[Action, str] = {
     "none": "The policy triggered, but no message can be removed yet.",
@@ -38,15 +43,17 @@ def plan_context(
     history: History, is_whole: bool, rounds: Sequence[Round], situation: Situation, size_of: Sizer, timestamp: float
 ) -> tuple[ContextPlan, Round | None]:
     """The reply, and the round to store if new edits were made."""
-    edits = Edits.in_force(rounds, history)
-    trigger = fingerprint((history.digests[-1], situation.usage, situation.previous_usage))
+    edits, situation = Edits.in_force(rounds, history), situation.for_request(history.prompt)
+    trigger = fingerprint((history.digests[-1], *map(_as_digested, (situation.usage, situation.previous_usage))))
     # Usage describes the history as it was before the cut that it caused, so it is acted on once.
     is_repeat = any(made.trigger == trigger for made in rounds)
     if is_repeat:
         situation = replace(situation, usage=None, previous_usage=None)
     planner = _Planner(history, edits, situation, size_of)
     verdict = check_summarize(situation, planner.prompt, size_of, is_whole)
-    if verdict.summarize:
+    if verdict.summarize and history.hides_links:
+        step = _Step(replace(verdict, summarize=False, reason="cannot_help", advice=_HIDDEN_LINKS))
+    elif verdict.summarize:
         step = planner.by_cline(verdict) if situation.policy == "cline" else planner.by_tokens(verdict)
     elif is_repeat and verdict.reason == "unknown":
         step = _Step(replace(verdict, reason="under", advice="This history was already shortened. Send the result."))
@@ -60,7 +67,7 @@ def plan_context(
     fits = False if after.refused else None if planner.limit is None else after.tokens <= planner.limit
     advice = _DONE[action] if step.verdict.summarize else step.verdict.advice
     plan = ContextPlan(
-        messages=UNSET if is_whole else body[history.format.list_key],
+        messages=UNSET if is_whole else body[history.list_key],
         request=body if is_whole else UNSET,
         action=action,
         deleted_range=edits.deleted_range(history),
@@ -73,6 +80,13 @@ def plan_context(
         fits=fits,
     )
     return plan, None if action == "none" else Round(timestamp, trigger, step.replacements, step.cut)
+
+
+def _as_digested(usage: Usage | None) -> object:
+    """Stored triggers were made without the two newest fields."""
+    return usage and {
+        name: value for name, value in asdict(usage).items() if name not in ("unusual", "ran_out_of_context")
+    }
 
 
 class _Planner:
@@ -132,14 +146,15 @@ class _Planner:
             return max(sizes(point))
 
         budget = verdict.budget if verdict.budget is not None else self.size.tokens
-        if self.size.refused:
+        is_refused = self.size.refused or verdict.reason == "refused"
+        if is_refused:
             budget = min(budget, self.situation.share_of(self.size.estimate))
         if saved >= _ENOUGH_SAVED and tokens(None) <= budget:
             return step
         smallest = sizes(self.cut_points[-1] if self.cut_points else None)
         least, limit = max(smallest), self.size.tokens - 1 if self.limit is None else self.limit
         # A refused history is sure to fail as it is, so a cut that may help is made.
-        if cannot_help(min(smallest) if self.size.refused else least, verdict, limit):
+        if cannot_help(min(smallest) if is_refused else least, verdict, limit):
             advice = (
                 f"No cut can help: what must stay takes {least:,} tokens, against a budget of {budget:,}. "
                 f"That includes the first two messages. {remedy(self.prompt, self.size_of)}"

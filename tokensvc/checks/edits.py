@@ -104,5 +104,5 @@ class Edits(Struct, frozen=True):
         if texts and self.cut.marks_message_1:
             head[1] = history.format.with_text(head[1], texts[0], CUT_NOTICE)
         if history.format.needs_alternation and history.is_reply(history.head - 1) and history.is_reply(start):
-            head.append(history.format.user_message(CUT_NOTICE))
+            head.append(history.format.user_message(CUT_NOTICE, head[0]))
         return head + messages[start:]

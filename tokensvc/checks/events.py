@@ -1,7 +1,7 @@
 """Follow a Copilot SDK event stream and take one cache reading a turn."""
 
 from collections.abc import Iterable, Mapping
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 from msgspec.structs import asdict
@@ -13,7 +13,8 @@ from tokensvc.schemas.fields import Event
 from tokensvc.schemas.replies import CacheNotice
 
 _TURN_START, _TURN_END, _USAGE = "assistant.turn_start", "assistant.turn_end", "assistant.usage"
-_SIDE_CALLS = ("sub-agent", "mcp-sampling")
+_SIDE_INITIATORS = ("sub-agent", "mcp-sampling")
+_SIDE_INTERACTIONS = tuple(f"conversation-{kind}" for kind in ("subagent", "sampling", "background", "compaction"))
 _REMEMBERED_IDS = 4096
 _REMEMBERED_MODELS = 256
 
@@ -39,7 +40,7 @@ def observe_events(watch: Watch, events: Iterable[Event], threshold: int) -> tup
         data = event["data"] if isinstance(event.get("data"), Mapping) else {}
         if event["type"] != _USAGE:
             awaits_reading = event["type"] == _TURN_START
-        elif awaits_reading and data.get("initiator") not in _SIDE_CALLS and data.get("parentToolCallId") is None:
+        elif awaits_reading and not _is_side_call(data):
             awaits_reading = False
             if (current := read_cache_reads(data)) is not None:
                 model = name if isinstance(name := data.get("model"), str) and name else "unknown"
@@ -47,6 +48,12 @@ def observe_events(watch: Watch, events: Iterable[Event], threshold: int) -> tup
                 baselines[fingerprint(model)] = current
     kept = dict(list(baselines.items())[-_REMEMBERED_MODELS:])
     return Watch(awaits_reading, kept, tuple(seen)[-_REMEMBERED_IDS:]), notices
+
+
+def _is_side_call(data: Mapping[str, Any]) -> bool:
+    """Such a call has a prompt of its own, so its cache reads say nothing about the conversation's."""
+    is_marked = data.get("initiator") in _SIDE_INITIATORS or data.get("interactionType") in _SIDE_INTERACTIONS
+    return is_marked or data.get("parentToolCallId") is not None
 
 
 def _notice(model: str, previous: int | None, current: int, threshold: int) -> CacheNotice:

@@ -53,6 +53,12 @@ class Situation(Struct, frozen=True, kw_only=True):
             limits.append(self.route_limit.max_input(reserved_output))
         return min(limits, default=None)
 
+    def for_request(self, prompt: Prompt | None) -> "Situation":
+        """A window that the request itself sets is as binding as the caller's."""
+        if prompt is None or prompt.context_window is None:
+            return self
+        return replace(self, context_window=min(prompt.context_window, self.context_window or prompt.context_window))
+
     def share_of(self, tokens: int) -> int:
         return int(Fraction(str(self.threshold)) * tokens)
 
@@ -67,7 +73,19 @@ class Situation(Struct, frozen=True, kw_only=True):
 
 def check_summarize(situation: Situation, prompt: Prompt | None, size_of: Sizer, is_whole: bool = True) -> SummaryCheck:
     """`is_whole` is false when the system text and tools were not sent along."""
-    size = size_of(prompt) if prompt else None
+    situation, size = situation.for_request(prompt), size_of(prompt) if prompt else None
+    if situation.usage and situation.usage.unusual and size and is_whole:
+        situation = replace(situation, usage=situation.usage.settled_by(size.estimate))
+    verdict = _by_policy(situation, prompt, size, size_of, is_whole)
+    if situation.usage and situation.usage.ran_out_of_context and verdict.reason in ("under", "over", "unknown"):
+        advice = "The last call stopped because the window was full. Summarize before sending more."
+        return replace(verdict, summarize=True, reason="refused", advice=advice, keep=verdict.keep or "half")
+    return verdict
+
+
+def _by_policy(
+    situation: Situation, prompt: Prompt | None, size: Size | None, size_of: Sizer, is_whole: bool
+) -> SummaryCheck:
     if situation.policy == "cline":
         return _cline(situation, size)
     if situation.policy == "copilot":
@@ -136,6 +154,7 @@ def _auto(situation: Situation, prompt: Prompt, size: Size, size_of: Sizer, is_w
 def _copilot(situation: Situation, size: Size | None, reserved_output: int) -> SummaryCheck:
     # An all-zero report is how some hosts say that they measured nothing.
     reports = [u for u in (situation.usage, situation.previous_usage) if u and (u.context_tokens or u.output_tokens)]
+    reports = [report for report in reports if not report.is_sum]
     prompt = next((report.context_tokens for report in reports if report.context_tokens), None)
     output = next((report.output_tokens for report in reports if report.output_tokens is not None), None)
     used = None if prompt is None or output is None else prompt + output
@@ -158,7 +177,7 @@ def _cline(situation: Situation, size: Size | None) -> SummaryCheck:
     )
     budget = _CLINE_BUDGETS.get(window) or max(Fraction(window - 40_000), Fraction(4, 5) * window)
     usage = situation.usage
-    total = (usage.context_tokens or 0) + (usage.output_tokens or 0) if usage else None
+    total = (usage.context_tokens or 0) + (usage.output_tokens or 0) if usage and not usage.is_sum else None
     verdict = _verdict(total, budget, total is not None and total >= budget, size)
     if verdict.reason == "unknown":
         return replace(verdict, advice="The cline policy goes by the last call's usage. Send it as `usage`.")

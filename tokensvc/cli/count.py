@@ -12,15 +12,17 @@ import msgspec
 from tokensvc.cli.options import database_option, name_of, service_to_read
 from tokensvc.cli.output import percent, print_table, printable, warn
 from tokensvc.errors import InvalidInputError
-from tokensvc.formats.registry import REQUEST_KEYS
+from tokensvc.formats.registry import REQUEST_KEYS, is_message_list, is_request
 from tokensvc.logs.files import read_text
 
 if TYPE_CHECKING:
     from tokensvc.schemas.replies import Count
 
-_REQUEST_KEYS = REQUEST_KEYS | {"request"}
+_TELLING_KEYS = "|".join(map(re.escape, (*REQUEST_KEYS, "request")))
 # Perhaps under a comment or a Markdown fence.
-_LIKE_A_REQUEST = re.compile(rf'\s*(?:(?:```|//|#)[^\n]*\n\s*)?\{{.*?"({"|".join(_REQUEST_KEYS)})"\s*:', re.DOTALL)
+_LIKE_A_REQUEST = re.compile(
+    rf'\s*(?:(?:```|//|#)[^\n]*\n\s*)?(?:\{{.*?"(?:{_TELLING_KEYS})|\[\s*\{{.*?"role)"\s*:', re.DOTALL
+)
 
 
 @click.command()
@@ -38,7 +40,7 @@ def count(
     as_json: bool,
     database: str | None,
 ) -> None:
-    """Count FILES, or standard input. A provider's JSON body is counted as a request, and anything else as text."""
+    """Count FILES, or standard input. A JSON body or list of messages is a request, and anything else is text."""
     with service_to_read(database) as service:
         for number, file in enumerate(files or (sys.stdin.buffer,)):
             name = name_of(file)
@@ -69,7 +71,9 @@ def _subject(text: str, name: str) -> dict[str, Any]:
             cause = f"looks like a request but is not valid JSON ({error}); mend it, or pass --text"
             raise InvalidInputError(name, cause) from None
         body = None
-    return body if isinstance(body, dict) and body.keys() & _REQUEST_KEYS else {"text": text}
+    if is_message_list(body):
+        return {"request": body}
+    return body if isinstance(body, dict) and ("request" in body or is_request(body)) else {"text": text}
 
 
 def _rows(result: "Count") -> Iterator[tuple[str, str, str]]:

@@ -25,6 +25,7 @@ def keys_in(headers: Mapping[str, str]) -> list[str]:
 @dataclass(frozen=True, repr=False)
 class Exchange:
     format: Format
+    model: str | None  # when the URL names it
     body: bytes
     keys: list[str]
     sent_at: int
@@ -39,9 +40,14 @@ class Exchange:
         if (outcome := self.reply.outcome()) is None:
             return None
         request = json.loads(self._without_keys(self.body.decode(), _LEAST_KEY_IN_PROMPT))
-        if not isinstance(request, dict) or "model" not in request:
+        if not isinstance(request, dict) or not (self.model or "model" in request):
             return None
-        fields = {"request": _without_credentials(request), "format": self.format, "id": uuid.uuid4().hex}
+        fields: dict[str, Any] = {
+            "request": _without_credentials(request),
+            "format": self.format,
+            "id": uuid.uuid4().hex,
+        }
+        fields["model"] = self.model
         if "usage" in outcome:
             return "/feedback/usage", {**fields, **outcome, "sent_at": self.sent_at}
         status = self.reply.status if self.reply.status >= 400 else None

@@ -61,7 +61,9 @@ class _Watcher:
             if request.method != "POST" or path is None or path.only_counts or 300 <= status < 400:
                 return
             keys, sent_at = keys_in(request.headers), request.extensions[_SENT_AT]
-            exchange = Exchange(path.format, request.read(), keys, sent_at, ReplyReader(FORMATS[path.format], status))
+            exchange = Exchange(
+                path.format, path.model, request.read(), keys, sent_at, ReplyReader(FORMATS[path.format], status)
+            )
             if response.is_stream_consumed:
                 exchange.reply.feed(response.content)
                 self.submit(exchange)

@@ -45,7 +45,7 @@ class Anthropic(WireFormat):
         user_profile_id workspace_id
     """
     labels = "clear_at container context_management output_config stop_details"
-    cache_settings = "thinking output_config.effort tool_choice speed"
+    cache_settings = "thinking output_config.effort speed"
     usage_names = UsageNames(
         input="input_tokens",
         output="output_tokens",

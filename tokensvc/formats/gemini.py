@@ -87,7 +87,8 @@ class Gemini(WireFormat):
         return "messages" not in body and super().holds_input(body)
 
     def recognizes(self, outline: Outline) -> bool:
-        return bool(outline.body) or any("parts" in each and "content" not in each for each in outline.messages)
+        has_parts = any("parts" in each and "content" not in each for each in outline.messages)
+        return bool(outline.body) or (has_parts and not outline.block_types)
 
     def read_request(self, body: Node) -> Prompt:
         if body.has("generateContentRequest"):
@@ -118,10 +119,9 @@ class Gemini(WireFormat):
     def read_cache_settings(self, body: Json) -> dict[str, object]:
         request = _CamelNode(body, "request")
         config = request.child("config" if request.has("config") else "generationConfig")
-        outer = config if request.has("config") else request
-        return {"thinkingConfig": config.take("thinkingConfig"), "toolConfig": outer.take("toolConfig")}
+        return {"thinkingConfig": config.child("thinkingConfig").raw}
 
-    def user_message(self, text: str) -> Json:
+    def user_message(self, text: str, beside: Json) -> Json:
         return {"role": "user", "parts": [{"text": text}]}
 
     def content_key(self, wire: Json) -> str:

@@ -22,7 +22,7 @@ class OpenAIChat(WireFormat):
     name = "openai-chat"
     call_path = "/chat/completions"
     system_is_a_message = True
-    # OpenAI's own; then those of routers and hosts; then what SDKs take beside the body.
+    # OpenAI's own; then those of routers and hosts; then what SDKs and logs keep beside the body.
     settings = """
         audio function_call logit_bias modalities moderation prediction prompt_cache_key prompt_cache_options
         prompt_cache_retention reasoning_effort safety_identifier service_tier stop stream_options tool_choice user
@@ -30,10 +30,10 @@ class OpenAIChat(WireFormat):
         api_base api_key api_version base_url custom_llm_provider guided_choice guided_grammar guided_json guided_regex
         grammar models plugins preset prompt_mode provider reasoning reasoning_format route safety_model samplers
         search_settings session_id structured_outputs tags thinking transforms
-        extra_headers extra_query headers timeout
+        conversation extra_headers extra_query headers request_id response timeout
     """
     labels = "format parsed parsed_arguments provider_specific_fields"
-    cache_settings = "reasoning_effort reasoning thinking tool_choice prompt_cache_key verbosity"
+    cache_settings = "reasoning_effort reasoning thinking prompt_cache_key verbosity"
     usage_names = UsageNames(
         input="prompt_tokens",
         output="completion_tokens",

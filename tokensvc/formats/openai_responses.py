@@ -35,7 +35,7 @@ class OpenAIResponses(WireFormat):
         truncation
     """
     labels = "acknowledged_safety_checks namespace phase"
-    cache_settings = "reasoning.effort reasoning.context tool_choice prompt_cache_key text.verbosity"
+    cache_settings = "reasoning.effort reasoning.context prompt_cache_key text.verbosity"
     usage_names = UsageNames(
         input="input_tokens",
         output="output_tokens",
@@ -48,7 +48,7 @@ class OpenAIResponses(WireFormat):
         return "messages" not in body and (any(key in body for key in keys) or isinstance(body.get("prompt"), dict))
 
     def recognizes(self, outline: Outline) -> bool:
-        is_alone = len(outline.messages) == 1
+        is_alone = outline.is_lone_message
         items = (item for item in outline.messages if "type" in item)
         return any(is_alone or "role" not in item or item["type"] == "additional_tools" for item in items)
 

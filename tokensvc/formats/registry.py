@@ -4,12 +4,13 @@ import re
 from collections.abc import Sequence
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from urllib.parse import unquote
 
 from msgspec.structs import replace
 
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats.prompt import Message, Prompt, arranged
-from tokensvc.formats.reading import Json, as_object, plain_keys
+from tokensvc.formats.reading import Json, as_object, json_text, objects_in, plain_keys
 from tokensvc.formats.wire_format import Outline, WireFormat
 
 # Detection asks them in this order, so the particular go before the general.
@@ -17,6 +18,9 @@ _MODULES = (
     "gemini:Gemini",
     "openai_responses:OpenAIResponses",
     "vscode:VsCode",
+    "opentelemetry:OpenTelemetry",
+    "ai_sdk:AiSdk",
+    "bedrock:BedrockConverse",
     "anthropic:Anthropic",
     "openai_chat:OpenAIChat",
 )
@@ -25,6 +29,7 @@ FORMATS = {format.name: format for format in _LOADED}
 REQUEST_KEYS = frozenset(key for format in _LOADED for key in format.request_keys)
 # Gateways accept one format's settings in another's body.
 _SETTINGS = frozenset(key for format in _LOADED for key in (*plain_keys(format.settings), *format.known_labels))
+_CACHE_MARK = re.compile(r'"(?:cache_control|cacheControl|cachePoint|prompt_cache_breakpoint)":\{')
 
 if TYPE_CHECKING:
     Format = str
@@ -50,7 +55,7 @@ def parse_request(body: Json, format: Format | None = None) -> Prompt:
 
 def parse_message(message: Json) -> Prompt:
     """A request of one message, which may be in any format."""
-    format = _recognized(_LOADED, Outline.of({}, [as_object(message, "message")]))
+    format = _recognized(_LOADED, Outline.of({}, [as_object(message, "message")])._replace(is_lone_message=True))
     return arranged(Prompt(format.name, (format.read_all_of(format.node(message, "message"), 0),)))
 
 
@@ -60,7 +65,22 @@ def text_prompt(text: str) -> Prompt:
 
 
 def is_request(body: Json) -> bool:
-    return not REQUEST_KEYS.isdisjoint(body)
+    return not REQUEST_KEYS.isdisjoint(body) and any(format.holds_input(body) for format in _LOADED)
+
+
+def is_message_list(value: object) -> bool:
+    """Whether JSON that could be anything is a bare list of messages."""
+    if not isinstance(value, list) or len(messages := objects_in(value)) < len(value):
+        return False
+    return any("role" in each and ("content" in each or "parts" in each) for each in messages)
+
+
+def model_named_in(body: Json) -> Any:
+    return next((body[format.model_key] for format in _LOADED if body.get(format.model_key) is not None), None)
+
+
+def has_cache_marks(body: Json) -> bool:
+    return _CACHE_MARK.search(json_text(body, "request")) is not None
 
 
 def request_of(messages: Sequence[Any], format: Format | None = None) -> tuple[Json, Format]:
@@ -74,7 +94,7 @@ def detect_format(body: Json) -> Format:
     body = as_object(body, "request")
     candidates = [format for format in _LOADED if format.holds_input(body)]
     if not candidates:
-        raise InvalidInputError("request", "has none of `messages`, `input` and `contents`")
+        raise InvalidInputError("request", "has none of `messages`, `input`, `contents` and `prompt`")
     return _recognized(candidates, Outline.of(body, body.get("messages"))).name
 
 
@@ -82,7 +102,7 @@ def read_call_path(path: str) -> CallPath | None:
     for format in _LOADED:
         for pattern, only_counts in ((format.call_path, False), (format.count_path, True)):
             if pattern and (found := re.search(f"(?:{pattern})/*$", path)):
-                return CallPath(format.name, found.groupdict().get("model"), only_counts)
+                return CallPath(format.name, unquote(found["model"]) if found.groupdict() else None, only_counts)
     return None
 
 

@@ -7,15 +7,21 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tokensvc.formats.reading import Json, objects_in
+from tokensvc.formats.reading import Json, objects_in, plain_key, plain_keys
 from tokensvc.formats.registry import FORMATS
 from tokensvc.formats.wire_format import WireFormat
 
 _MOST_BYTES = 32 * 1024 * 1024
 # Figures are cumulative, so the first event and the last few say everything.
 _LAST_EVENTS = 4
-_HOLDERS = "|".join(name for format in FORMATS.values() for name in format.usage_names.holders.split())
-_TELLING = re.compile(rf'"(?:{_HOLDERS})"\s*:\s*\{{|"error"\s*(?::\s*[{{"]|[,}}])'.encode())
+_FULL_WINDOW = "model_context_window_exceeded"
+_STOP_KEYS = frozenset(plain_keys("finish_reason native_finish_reason stop_reason rawFinishReason"))
+_STOP_HOLDERS = frozenset(plain_keys("choices data delta message messageStop response response_metadata"))
+# A reply holds its usage in an object, or has the input count at its top.
+_USAGE_KEYS = "|".join(
+    name for format in FORMATS.values() for name in f"{format.usage_names.holders} {format.usage_names.input}".split()
+)
+_TELLING = re.compile(rf'"(?:{_USAGE_KEYS})"\s*:\s*[{{\d]|"error"\s*(?::\s*[{{"]|[,}}])|"{_FULL_WINDOW}"'.encode())
 
 
 class EventSplitter:
@@ -95,12 +101,15 @@ class ReplyReader:
         if self.status >= 400:
             return {"error": self._error.decode(errors="replace")}
         self._keep(self._splitter.close())
-        usages = []
-        for event in _decoded([*self._first, *self._last]):
+        usages: list[Json] = []
+        events = list(_decoded([*self._first, *self._last]))
+        for event in events:
             if error := self._format.error_in(event):
                 return {"error": error}
             if isinstance(usage := self._format.usage_in(event), dict) and usage:
                 usages.append(usage)
+        if stopped_for_context(events):
+            usages.append({"stop_reason": _FULL_WINDOW})
         return {"usage": usages} if usages else None
 
     def _keep(self, events: Iterable[bytes]) -> None:
@@ -112,6 +121,21 @@ def events_in(text: str) -> list[Json]:
     """Every event of a reply that is already whole."""
     splitter = EventSplitter()
     return list(_decoded([*splitter.feed(text.encode(errors="replace")), *splitter.close()]))
+
+
+def stopped_for_context(reply: object, levels: int = 5) -> bool:
+    """Whether a reply or its events give a full window as the reason to stop, which some servers do with a 200."""
+    if isinstance(reply, str):
+        return _FULL_WINDOW in reply and stopped_for_context(events_in(reply), levels)
+    if callable(dump := getattr(reply, "model_dump", None)):
+        reply = dump()
+    if isinstance(reply, dict):
+        if any(value == _FULL_WINDOW and plain_key(key) in _STOP_KEYS for key, value in reply.items()):
+            return True
+        reply = [value for key, value in reply.items() if plain_key(key) in _STOP_HOLDERS and type(value) is not str]
+    return (
+        levels > 0 and isinstance(reply, list | tuple) and any(stopped_for_context(each, levels - 1) for each in reply)
+    )
 
 
 def _decoded(events: Iterable[bytes]) -> Iterator[Json]:

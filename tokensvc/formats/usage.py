@@ -6,6 +6,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tokensvc.errors import InvalidInputError
+from tokensvc.formats.streams import stopped_for_context
 from tokensvc.formats.usage_figures import (
     CACHE_READ,
     CACHE_WRITE,
@@ -18,6 +19,9 @@ from tokensvc.formats.usage_figures import (
     find_report,
     flatten,
 )
+
+# How near to the request's own size an unusual reading must come to be believed.
+_SETTLING_SHARE = 0.1
 
 
 class Usage(msgspec.Struct, frozen=True, kw_only=True):
@@ -36,20 +40,47 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
     """Input and cache figures of the last model call, each token once, missing parts as 0. None when all are 0."""
     is_sum: bool = False
     """The figures add up several model calls, so `context_tokens` overstates the context."""
+    unusual: int | None = None
+    """The size if a gateway has broken its shape's rule on whether the input figure includes the cache."""
+    ran_out_of_context: bool = False
+    """The reply stopped because the window was full."""
+
+    @property
+    def is_refusal(self) -> bool:
+        return self.ran_out_of_context and not (self.prompt_tokens and self.output_tokens)
+
+    def settled_by(self, expected: float) -> "Usage":
+        """Under the reading that suits a request of the expected size."""
+        size = self.prompt_tokens
+        if size is None or self.context_tokens is None:
+            return self
+        other = self.alternative or self.unusual
+        if other is None or abs(other - expected) >= abs(size - expected):
+            return self
+        if self.alternative is None and not abs(other - expected) <= _SETTLING_SHARE * expected < abs(size - expected):
+            return self
+        context = other if self.context_tokens == size else self.context_tokens
+        return replace(self, prompt_tokens=other, context_tokens=context, alternative=None, unusual=None)
 
 
 def read_usage(usage: object, *, model: str | None = None, field: str = "usage") -> Usage:
     """Read a usage object, a whole response, a stream event, a list of events, or JSON or SSE text."""
     report = Figures() if usage == {} else find_report(usage, field)
-    if report is None:
+    ran_out = stopped_for_context(usage)
+    if report is None and not ran_out:
         raise InvalidInputError(
             field, "holds no token usage; expected a field such as prompt_tokens, input_tokens or promptTokenCount"
         )
+    return replace(_read_report(report or Figures(), model), ran_out_of_context=ran_out)
+
+
+def _read_report(report: Figures, model: str | None) -> Usage:
     whole = _read_call(report, model)
-    if passes := _passes(report):
+    passes, reason = _passes(report), _why_a_sum(report)
+    if passes and not _covers_several_requests(report):
         return _read_passes(passes, whole, model)
-    if reason := _why_a_sum(report):
-        return replace(whole, prompt_tokens=None, alternative=None, reason=reason, is_sum=True)
+    if reason:
+        return replace(whole, prompt_tokens=None, alternative=None, unusual=None, reason=reason, is_sum=True)
     return whole
 
 
@@ -72,7 +103,7 @@ def _read_call(report: Figures, model: str | None) -> Usage:
     if given is None and (misses := report.count(("promptcachemisstokens",))) is not None:
         given = misses + (reads or 0)
 
-    size, alternative = _whole_prompt(report, given or 0, reads or 0, writes or 0, model)
+    size, other, is_open = _whole_prompt(report, given or 0, (reads or 0, writes or 0), output or 0, model)
     reason = None
     if given is None:
         reason = "the report has no input count"
@@ -81,7 +112,8 @@ def _read_call(report: Figures, model: str | None) -> Usage:
     return Usage(
         prompt_tokens=None if reason else size,
         reason=reason,
-        alternative=None if reason else alternative,
+        alternative=other if is_open and not reason else None,
+        unusual=None if is_open or reason else other,
         may_be_truncated="promptevalcount" in report,
         output_tokens=output,
         cache_read_tokens=reads,
@@ -97,31 +129,44 @@ def _is_count_reply(report: Figures) -> bool:
     return total is not None and total.path.endswith(".totalTokens") and is_lone
 
 
-def _whole_prompt(report: Figures, given: int, reads: int, writes: int, model: str | None) -> tuple[int, int | None]:
-    """The likelier size, and the other one if the shape allows two. Sibling keys tell the shapes apart."""
-    added = given + reads + writes
+def _whole_prompt(
+    report: Figures, given: int, cache: tuple[int, int], output: int, model: str | None
+) -> tuple[int, int | None, bool]:
+    """The likelier size, the other one if the figures allow two, and whether the shape leaves the choice open."""
+    added = given + sum(cache)
+    total = as_count(figure.value) if (figure := report.first(TOTAL)) else None
     # A cache figure above the input figure cannot be part of it.
-    if added == given or max(reads, writes) > given:
-        return added, None
-    if report.has("prompttokensdetails", "inputtokensdetails", "inputtokendetails", "inputtokens.", "prompttokencount"):
-        return given, None
-    if reads + writes > given or report.has("from.anthropic", "from.bedrock"):
-        return added, None
+    if added == given or max(cache) > given or total == added + output:
+        return added, None, False
+    includes_cache, is_open = _convention(report, added > 2 * given, model)
+    # Some libraries make up a total from input and output alone, so the request can still overrule this.
+    if includes_cache or (total == given + output and not is_open and added <= 2 * given):
+        return given, added, is_open
+    return added, given if added <= 2 * given else None, is_open
+
+
+def _convention(report: Figures, cache_exceeds_input: bool, model: str | None) -> tuple[bool, bool]:
+    """Whether the shape's input figure includes the cache, and whether that is a guess."""
+    if report.has("prompttokensdetails", "inputtokensdetails", "inputtokendetails", "inputtokens.", "cachedcontent"):
+        return True, False
+    if cache_exceeds_input or report.has("from.anthropic", "from.bedrock"):
+        return False, False
     if report.has("tokensin"):
-        return added, given
-    if report.has("cachereadinputtoken", "cachecreationinputtokens", "cachewriteinputtoken"):
+        return False, "input" not in report  # Cline's providers differ
+    if report.has("cachereadinputtoken", "cachecreationinputtokens"):
         # Anthropic's and Bedrock's names. LiteLLM puts them beside a `prompt_tokens` that already includes them.
-        return (given if report.has("prompttokens") else added), None
-    if (figure := report.first(CACHE_READ)) and figure.path.endswith(".cachedInputTokens") and not report.has("from."):
+        return report.has("prompttokens"), False
+    reads = report.first(CACHE_READ)
+    if reads and reads.path.endswith(".cachedInputTokens") and not report.has("from."):
         # AI SDK 5 passes on the provider's own convention.
-        return (added, given) if "claude" in (model or "").lower() else (given, added)
-    return given, None
+        return "claude" not in (model or "").lower(), True
+    return reads is not None or not report.has("cachewriteinputtoken"), False
 
 
 def _passes(report: Figures) -> list[Figures]:
     """The model calls that the report lists one by one: Anthropic's iterations, or the AI SDK's steps."""
     passes = []
-    for name in ("iterations", "steps"):
+    for name in ("iterations", "beside.steps"):
         if name in report and isinstance(entries := report[name].value, list):
             for index, entry in enumerate(entries):
                 if not isinstance(entry, Mapping):
@@ -141,10 +186,18 @@ def _read_passes(passes: list[Figures], whole: Usage, model: str | None) -> Usag
         first = _read_call(own[0], model)
         return replace(first, context_tokens=last.context_tokens, output_tokens=last.output_tokens)
     reason = "the provider compacted or rewrote the request before the model's first pass"
-    return replace(last, prompt_tokens=None, alternative=None, reason=reason)
+    return replace(last, prompt_tokens=None, alternative=None, unusual=None, reason=reason)
+
+
+def _covers_several_requests(report: Figures) -> bool:
+    """The results of Claude's Agent SDK and of `codex exec` add up a whole run."""
+    turns, kind = report.first(("beside.numturns",)), report.first(("beside.type",))
+    return bool(turns and (as_count(turns.value) or 0) > 1) or bool(kind and kind.value == "turn.completed")
 
 
 def _why_a_sum(report: Figures) -> str | None:
+    if _covers_several_requests(report):
+        return "the report is a sum over an agent's whole run; send the usage of one call"
     if report.first(INPUT) is None and report.first(RUNNING_TOTAL):
         return "the report is a running total over several calls; send the usage of one call"
     for name, figure in report.items():

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from tokensvc.errors import InvalidInputError
+from tokensvc.formats.reading import plain_key, plain_keys
 from tokensvc.formats.registry import FORMATS
 from tokensvc.formats.streams import events_in
 from tokensvc.formats.wire_format import UsageNames
@@ -13,44 +14,44 @@ MAX_COUNT = 2**31 - 1
 _MAX_DEPTH = 8
 
 
-def _plain(name: str) -> str:
-    return name.replace("_", "").lower()
-
-
-def _names(spaced: str) -> tuple[str, ...]:
-    return tuple(_plain(spaced).split())
-
-
 # The names that agents, libraries and other hosts give their figures. Case and underscores do not matter.
 _OTHER_NAMES = UsageNames(
-    input="""inputTokens.total tokensIn prompt_eval_count inputTokenCount gen_ai.usage.input_tokens
-        gen_ai.usage.prompt_tokens tokens.input_tokens tokens_evaluated inputTextTokenCount""",
-    output="""outputTokens.total tokensOut eval_count outputTokenCount gen_ai.usage.output_tokens
-        gen_ai.usage.completion_tokens tokens.output_tokens tokens_predicted generation_token_count
+    input="tokensIn prompt_eval_count inputTokenCount tokens.input_tokens tokens_evaluated inputTextTokenCount",
+    output="""tokensOut eval_count outputTokenCount tokens.output_tokens tokens_predicted generation_token_count
         generated_token_count""",
-    cache_read="""prompt_cache_hit_tokens inputTokenDetails.cacheReadTokens inputTokenDetails.cache_read
-        inputTokens.cacheRead cacheReadTokens cacheReads cachedInputTokens cached_tokens num_cached_tokens
-        cacheReadInputTokenCount gen_ai.usage.cache_read.input_tokens gen_ai.usage.cache_read_input_tokens
-        provider.cacheReadInputTokens provider.cachedPromptTokens provider.promptCacheHitTokens""",
-    cache_write="""cacheWriteInputTokens inputTokenDetails.cacheWriteTokens inputTokenDetails.cache_creation
-        inputTokens.cacheWrite cacheWriteTokens cacheWrites cacheWriteInputTokenCount
-        gen_ai.usage.cache_creation.input_tokens gen_ai.usage.cache_creation_input_tokens
-        provider.cacheCreationInputTokens provider.cacheWriteInputTokens""",
+    cache_read="""prompt_cache_hit_tokens inputTokenDetails.cache_read cacheReadTokens cacheReads cached_tokens
+        num_cached_tokens cacheReadInputTokenCount""",
+    cache_write="inputTokenDetails.cache_creation cacheWriteTokens cacheWrites cacheWriteInputTokenCount",
     holders="token_usage amazon-bedrock-invocationMetrics",
 )
+# The one-word names of Gemini CLI, opencode and pi. They count only in an object whose `input` is a number.
+_SHORT_NAMES = {
+    "input": "tokensIn",
+    "output": "tokensOut",
+    "cached": "cachedContentTokenCount",
+    "thoughts": "thoughtsTokenCount",
+    "reasoning": "thoughtsTokenCount",
+    "cache.read": "cacheReads",
+    "cacheread": "cacheReads",
+    "cache.write": "cacheWrites",
+    "cachewrite": "cacheWrites",
+    "total": "totalTokenCount",
+}
 # Gateways answer in any format's names, whatever the request's, so all are tried: the most widely copied first.
 _ALL_NAMES = [*(format.usage_names for format in reversed(FORMATS.values())), _OTHER_NAMES]
 INPUT, OUTPUT, CACHE_READ, CACHE_WRITE, TOTAL, _HOLDERS = (
-    _names(" ".join(spellings)) for spellings in zip(*_ALL_NAMES, strict=True)
+    plain_keys(" ".join(spellings)) for spellings in zip(*_ALL_NAMES, strict=True)
 )
-RUNNING_TOTAL = _names("total_token_usage totalUsage totalTokensIn total_input_tokens")
+RUNNING_TOTAL = plain_keys("total_token_usage totalUsage totalTokensIn total_input_tokens")
 _FIGURES = frozenset(INPUT + OUTPUT + CACHE_READ + CACHE_WRITE + TOTAL + RUNNING_TOTAL)
 
-_USAGE_HOLDERS = (*_names("last_token_usage"), *_HOLDERS)
-_ENVELOPES = _names("""
+_USAGE_HOLDERS = (*plain_keys("last_token_usage"), *_HOLDERS)
+_ENVELOPES = plain_keys("""
     message response data payload info msg metadata meta attributes choices x_groq response_metadata event body
-    result results
+    result results part properties tokens
 """)
+# Keys beside a usage object that tell whether it is one call's.
+_BESIDE = plain_keys("steps num_turns type")
 
 
 class Figure(NamedTuple):
@@ -94,7 +95,7 @@ def as_count(value: object) -> int | None:
 def flatten(usage: Mapping[object, object], path: str, prefix: str = "") -> Figures:
     report = Figures()
     for key, value in usage.items():
-        name = prefix + _plain(str(key))
+        name = prefix + plain_key(key)
         report[name] = Figure(f"{path}.{key}", value)
         if isinstance(value, Mapping) and not prefix:
             report.update(flatten(value, f"{path}.{key}", f"{name}."))
@@ -138,6 +139,8 @@ def _reports_in_object(source: Mapping[object, object], path: str, depth: int) -
         if holder in fields and (held := list(_reports(fields[holder].value, fields[holder].path, depth + 1))):
             yield from (_with_context(report, fields) for report in held)
             return
+    if "input" in fields and as_count(fields["input"].value) is not None:
+        fields.update({plain_key(long): fields[short] for short, long in _SHORT_NAMES.items() if short in fields})
     if not _FIGURES.isdisjoint(fields):
         yield _with_context(fields, fields)
         return
@@ -146,12 +149,13 @@ def _reports_in_object(source: Mapping[object, object], path: str, depth: int) -
     for envelope in _ENVELOPES:
         if envelope in fields:
             yield from _reports(fields[envelope].value, fields[envelope].path, depth + 1)
+    if "stats" in fields and isinstance(fields["stats"].value, Mapping):
+        yield Figures(totalusage=fields["stats"])  # Gemini CLI's, for its whole run
 
 
 def _with_context(report: Figures, around: Figures) -> Figures:
-    """Add what the AI SDK keeps beside its usage: the steps, and the provider's own cache figures."""
-    if "steps" in around:
-        report["steps"] = around["steps"]
+    """Add what stands beside the usage: what it is the usage of, and the cache figures that the AI SDK keeps apart."""
+    report.update({f"beside.{name}": around[name] for name in _BESIDE if name in around})
     for name, figure in list(around.items()):
         holder, _, provider = name.partition(".")
         if holder.endswith("providermetadata") and provider and isinstance(figure.value, Mapping):

@@ -16,7 +16,7 @@ class VsCode(WireFormat):
     system_is_a_message = True
     settings = "justification modelOptions"
     labels = "audience"
-    cache_settings = "toolMode modelOptions"
+    cache_settings = "modelOptions"
 
     def recognizes(self, outline: Outline) -> bool:
         return any(isinstance(message.get("role"), int) for message in outline.messages)
@@ -35,7 +35,7 @@ class VsCode(WireFormat):
             raise InvalidInputError(f"{message.path}.role", "expected 1 (user), 2 (assistant) or 3 (system)")
         return Message(role, read_content(message, "content"), index, message.string("name"))
 
-    def user_message(self, text: str) -> Json:
+    def user_message(self, text: str, beside: Json) -> Json:
         return {"role": 1, "content": [self.text_block(text)]}
 
     def text_block(self, text: str) -> Json:

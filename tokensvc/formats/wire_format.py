@@ -26,6 +26,7 @@ class Outline(NamedTuple):
     message_keys: set[str]
     block_keys: set[str]
     block_types: set[str]
+    is_lone_message: bool = False
 
     @classmethod
     def of(cls, body: Json, listed: object) -> "Outline":
@@ -126,7 +127,8 @@ class WireFormat(ABC):
 
     # Editing
 
-    def user_message(self, text: str) -> Json:
+    def user_message(self, text: str, beside: Json) -> Json:
+        """A new message of the user's, to stand next to `beside`."""
         return {"role": "user", "content": text}
 
     def texts(self, wire: Json) -> list[str | None]:

@@ -9,6 +9,7 @@ from hashlib import sha256
 from typing import Any, BinaryIO
 
 from tokensvc.errors import InvalidInputError
+from tokensvc.formats import model_named_in
 from tokensvc.logs.files import read_lines
 from tokensvc.schemas.replies import Count, ErrorReceipt, UsageReceipt
 from tokensvc.service import TokenService
@@ -48,7 +49,7 @@ class Call:
             **outcome,
         }
         request = fields["request"] if isinstance(fields.get("request"), dict) else {}
-        if fields["model"] is None and request.get("model") is None:
+        if fields["model"] is None and model_named_in(request) is None:
             raise InvalidInputError("model", "is required; name it in the line, or pass --model")
         return cls(record, caller_of(fields, request).key, fields, "error" in outcome)
 

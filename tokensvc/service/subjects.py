@@ -6,7 +6,16 @@ from typing import Any, get_args
 from msgspec import Struct
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.formats import Format, Prompt, is_request, parse_message, parse_request, text_prompt
+from tokensvc.formats import (
+    Format,
+    Prompt,
+    is_request,
+    model_named_in,
+    parse_message,
+    parse_request,
+    request_of,
+    text_prompt,
+)
 from tokensvc.schemas.fields import MOST_NAME_CHARACTERS, MOST_TOKENS, RouteFields, SubjectFields
 from tokensvc.schemas.validation import valid_name
 from tokensvc.storage.routes import RouteKey
@@ -14,6 +23,8 @@ from tokensvc.storage.routes import RouteKey
 DEFAULT_GATEWAY = "default"
 _SUBJECTS = ("text", "message", "request")
 _FORMATS = get_args(Format)
+# Our own fields that hold text. Beside a bare request, they are no part of it.
+_OWN_FIELDS = ("gateway", "client", "error", "policy", "previous_usage")
 
 
 class Caller(Struct, frozen=True, gc=False):
@@ -24,15 +35,23 @@ class Caller(Struct, frozen=True, gc=False):
 
 
 def with_envelope(fields: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Wrap a bare request. Its own `text` and `format`, which some providers use for the reply, are not ours."""
-    if not is_request(fields) or fields.get("request") is not None:
+    """Wrap a bare request, and make one of a bare list of messages.
+
+    A request's own `text`, `format` and `raw`, which some providers use for other things, are not ours.
+    """
+    format = fields["format"] if fields.get("format") in _FORMATS else None
+    if isinstance(listed := fields.get("request"), list) and listed:
+        request, detected = request_of(listed, format)
+        return {**fields, "request": request, "format": fields.get("format") or detected}
+    if fields.get("request") is not None or not is_request(fields):
         return fields
-    text, format = fields.get("text"), fields.get("format")
+    text, raw = fields.get("text"), fields.get("raw")
     return {
         **fields,
-        "request": fields,
+        "request": {name: value for name, value in fields.items() if name not in _OWN_FIELDS},
         "text": text if isinstance(text, str) else None,
-        "format": format if format in _FORMATS else None,
+        "format": format,
+        "raw": None if isinstance(raw, bool) else raw,
     }
 
 
@@ -43,7 +62,7 @@ def route_key(model: object, gateway: object) -> RouteKey:
 def caller_of(fields: RouteFields, request: Mapping[str, Any] | None = None) -> Caller:
     model, editor_limit, editor_family = fields.get("model"), None, None
     if model is None and request is not None:
-        model = request.get("model")
+        model = model_named_in(request)
     if model is None:
         raise InvalidInputError("model", "is required; name it beside the subject, in the request, or as ?model=")
     name: object = model

@@ -45,7 +45,15 @@ export interface FragmentBudgetChange {
   fragmentBudget: number | undefined;
 }
 
-export type Format = "openai-chat" | "openai-responses" | "anthropic" | "gemini" | "vscode";
+export type Format =
+  | "openai-chat"
+  | "openai-responses"
+  | "anthropic"
+  | "gemini"
+  | "vscode"
+  | "bedrock-converse"
+  | "ai-sdk"
+  | "opentelemetry";
 
 export interface RequestFields {
   model: Model;

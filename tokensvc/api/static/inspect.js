@@ -5,7 +5,6 @@ import { fill, html } from "./dom.js";
 import { NONE, percent, whole } from "./format.js";
 import { card, field, figures, heading, legend, name, table } from "./parts.js";
 
-const REQUEST_KEYS = ["messages", "input", "contents"];
 const SECTIONS = { system: "System text", tools: "Tools", messages: "Messages", media: "Media", overhead: "Overhead" };
 const BASES = {
   exact: "tokenizer and markup are known",
@@ -58,11 +57,12 @@ export async function inspectPage(parameters) {
       const fields = fieldsOf(request.value);
       for (const [key, input] of Object.entries({ model, gateway }))
         if (input.value.trim()) fields[key] = input.value.trim();
-      if (!fields.model && !fields.request.model) throw new Error("Enter a model, as the request names none");
       const reply = await count({ ...fields, detail: true });
       [content, said] = [breakdown(reply, fields.request), `${whole(reply.tokens)} tokens`];
     } catch (error) {
-      content = html("p", { class: "problem", role: "alert" }, error.message);
+      const isUnnamed = error.message.includes("model: is required");
+      const problem = isUnnamed ? "Enter a model, as the request names none" : error.message;
+      content = html("p", { class: "problem", role: "alert" }, problem);
     }
     if (turn !== latest) return;
     fill(result, content);
@@ -76,7 +76,7 @@ export async function inspectPage(parameters) {
     html("div", { class: "inline" }, field("Model", model), field("Gateway", gateway), models, gateways),
     html("div", { class: "toolbar" }, html("button", { class: "primary" }, "Count"), status),
   );
-  const note = "Paste an OpenAI, Anthropic, Gemini or VS Code request, or plain text. It is counted, and never stored.";
+  const note = "Paste a request in any format, a list of messages, or plain text. It is counted, and never stored.";
   const content = [
     heading("Inspect a request"),
     html("p", { class: "note" }, note),
@@ -87,15 +87,14 @@ export async function inspectPage(parameters) {
 
 function fieldsOf(pasted) {
   const text = pasted.trim();
-  if (!text.startsWith("{")) return { request: { messages: [{ role: "user", content: pasted }] } };
+  if (!/^(\[\s*)?\{/.test(text)) return { request: [{ role: "user", content: pasted }] };
   let body;
   try {
     body = JSON.parse(text);
   } catch (error) {
     throw new Error(`That is not valid JSON. ${error.message}`);
   }
-  const isWrapped = body.request && !REQUEST_KEYS.some((key) => key in body);
-  return isWrapped
+  return body.request
     ? { model: body.model, gateway: body.gateway ?? body.provider, format: body.format, request: body.request }
     : { request: body };
 }
@@ -109,7 +108,7 @@ function breakdown(reply, body) {
       : fits
         ? `fits, with ${whole(limit - tokens)} to spare`
         : `${whole(tokens - limit)} over`;
-  const messages = REQUEST_KEYS.map((key) => body[key]).find(Array.isArray) ?? [];
+  const messages = listOf(body, (detail.messages?.at(-1)?.index ?? -1) + 1);
   const labels = { tools: (tool) => part(name(tool.name)), messages: (each) => messageLabel(each, messages) };
   const parts = sections.flatMap(([section, size]) => [
     { section, tokens: size, label: html("b", null, SECTIONS[section]) },
@@ -144,6 +143,12 @@ function breakdown(reply, body) {
       table("Parts of the request", columns, parts),
     ),
   ];
+}
+
+/** The list that the reply's indices point into, whatever its format calls it. */
+function listOf(body, length) {
+  const lists = [body, ...Object.values(body)].filter((value) => Array.isArray(value) && value.length === length);
+  return lists.find((list) => list.some((item) => item?.role)) ?? lists[0] ?? [];
 }
 
 const part = (...children) => html("span", { class: "inner" }, children);
