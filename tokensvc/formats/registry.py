@@ -20,6 +20,7 @@ _MODULES = (
     "vscode:VsCode",
     "opentelemetry:OpenTelemetry",
     "ai_sdk:AiSdk",
+    "ollama:Ollama",
     "bedrock:BedrockConverse",
     "anthropic:Anthropic",
     "openai_chat:OpenAIChat",
