@@ -31,7 +31,7 @@ _RAW_BLOCK_DOUBT = 10
 
 # The opening words of a long string in a schema.
 _LONG_STRING = re.compile(r'"(?=([^"\\]{0,40}))((?:[^"\\]|\\.)*+)"')
-_SHORTEST_LONG_STRING = 200
+_SHORTEST_LONG_STRING = 400
 
 
 class Tally:

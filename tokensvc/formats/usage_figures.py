@@ -16,8 +16,8 @@ _MAX_DEPTH = 8
 
 # The names that agents, libraries and other hosts give their figures. Case and underscores do not matter.
 _OTHER_NAMES = UsageNames(
-    input="tokensIn prompt_eval_count inputTokenCount tokens.input_tokens tokens_evaluated inputTextTokenCount",
-    output="""tokensOut eval_count outputTokenCount tokens.output_tokens tokens_predicted generation_token_count
+    input="tokensIn inputTokenCount tokens.input_tokens tokens_evaluated inputTextTokenCount",
+    output="""tokensOut outputTokenCount tokens.output_tokens tokens_predicted generation_token_count
         generated_token_count""",
     cache_read="""prompt_cache_hit_tokens inputTokenDetails.cache_read cacheReadTokens cacheReads cached_tokens
         num_cached_tokens cacheReadInputTokenCount""",

@@ -52,6 +52,7 @@ export type Format =
   | "gemini"
   | "vscode"
   | "bedrock-converse"
+  | "ollama"
   | "ai-sdk"
   | "opentelemetry";
 
