@@ -1,12 +1,15 @@
 UV := .tools/bin/uv
 # Claude's tokenizer needs Python 3.12, so 3.11 is the last resort.
 PYTHON = $(shell $(UV) python find --system --no-project '>=3.12' 2>/dev/null || command -v python3)
+SYNC = $(UV) sync --quiet --locked --python $(PYTHON) $(addprefix --extra ,$(EXTRAS))
 CLIENT := clients/typescript
 NODE_MODULES := $(CLIENT)/node_modules/.package-lock.json
 
 .PHONY: run test lint install
 
-run: install
+# Only what running needs is installed, and nothing that `make install` added is removed.
+run: $(UV)
+	$(SYNC) --no-dev --inexact
 	.venv/bin/tokensvc serve $(ARGS)
 
 # ARGS picks Python tests, so with it the TypeScript ones are left out.
@@ -21,9 +24,9 @@ lint: install $(NODE_MODULES)
 	.venv/bin/lint-imports
 	npm --prefix $(CLIENT) run lint
 
-# This also removes what is not asked for, so extras are named each time: EXTRAS="qwen postgres".
+# With the development tools. This also removes what is not asked for, so extras are named each time: EXTRAS="qwen postgres".
 install: $(UV)
-	$(UV) sync --quiet --locked --python $(PYTHON) $(addprefix --extra ,$(EXTRAS))
+	$(SYNC)
 
 $(NODE_MODULES): $(CLIENT)/package-lock.json
 	cd $(CLIENT) && npm ci --include=dev --ignore-scripts --no-audit --no-fund

@@ -9,6 +9,8 @@ from pathlib import Path
 from urllib.error import URLError
 from urllib.request import urlopen
 
+from tokensvc.client import TokenClient
+
 TOKENSVC = Path(sys.executable).with_name("tokensvc")
 
 with socket.socket() as listener:
@@ -22,15 +24,21 @@ def call(path: str, body: object = None) -> bytes:
 
 
 request = {"model": "claude-sonnet-4-5", "messages": [{"role": "user", "content": "hello"}]}
-server = subprocess.Popen([TOKENSVC, "serve", "--port", str(port)], stderr=subprocess.DEVNULL)
+server = subprocess.Popen([TOKENSVC, "serve", "--port", str(port)])
 try:
     for _ in range(600):
         try:
             call("/healthz")
             break
         except URLError:
+            assert server.poll() is None, "the server did not start"
             time.sleep(0.1)
     assert json.loads(call("/feedback/usage", {**request, "prompt_tokens": 777}))["accepted"]
+    with TokenClient(f"http://127.0.0.1:{port}") as client:
+        assert client.count(model="gpt-4o", text="hello").tokens == 1
+    assert json.loads(call("/openapi.json"))["paths"]
+    assert b"tokensvc" in call("/metrics")
+    assert json.loads(call("/models/qwen3-8b"))["context_window"]  # from genai-prices
     assert b"SwaggerUIBundle" in call("/docs/swagger-ui-bundle.js")
 finally:
     server.terminate()

@@ -58,7 +58,8 @@ def harmony(_: str, request: Request, folder: Path) -> int:
     h = import_module("openai_harmony")
     functions = [tool["function"] for tool in request["tools"]]
     developer = h.DeveloperContent.new().with_function_tools([h.ToolDescription(**each) for each in functions])
-    messages, names = [], {}
+    messages = []
+    names: dict[str, str] = {}
     for message in request["messages"]:
         role, text = message["role"], message.get("content")
         if role == "system":

@@ -1,5 +1,5 @@
 """Read providers' error bodies."""
 
-from tokensvc.feedback.error import ErrorKind, ErrorReading, read_error
+from tokensvc.feedback.error import ErrorReading, read_error
 
-__all__ = ["ErrorKind", "ErrorReading", "read_error"]
+__all__ = ["ErrorReading", "read_error"]
