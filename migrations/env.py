@@ -3,7 +3,7 @@
 from alembic import context
 from sqlalchemy import Connection
 
-from tokensvc.storage.engines import database_url, open_engine
+from tokensvc.storage.connections import database_url, open_engine
 from tokensvc.storage.tables import metadata
 
 

@@ -15,8 +15,8 @@ from typing import Any, NamedTuple
 
 from benchmarks.environments import litellm_data
 from benchmarks.tables import table
-from tokensvc.catalog.limits import ModelLimits, find_limits, find_rule, listed_windows
 from tokensvc.catalog.names import resolved
+from tokensvc.catalog.windows import ModelLimits, find_limits, find_rule, listed_windows
 
 MOST_USED = [
     line for line in Path(__file__).with_name("most_used_models.txt").read_text().splitlines() if line[0] != "#"

@@ -11,9 +11,9 @@ import psutil
 import uvloop
 
 from benchmarks.environments import LITELLM
-from benchmarks.figure import Figure, figure_table
 from benchmarks.speed import growth, memory, ratios, servers
-from benchmarks.tables import DOCS, fill_in
+from benchmarks.speed.ratios import Ratio
+from benchmarks.tables import DOCS, fill_in, table
 
 
 @click.command()
@@ -24,11 +24,11 @@ def main(names: int | None) -> None:
         figures = uvloop.run(_collect(memory.many_names(Path(folder), names) if names else _speed(Path(folder))))
     hardware = f"{os.cpu_count()} cores ({platform.machine()}), {psutil.virtual_memory().total / 2**30:.0f} GiB"
     versions = f"Python {platform.python_version()}" + ("" if names else f", {LITELLM}")
-    text = f"{figure_table('Work', figures)}\n\nMeasured on {hardware}, {platform.system()}, {versions}."
+    text = f"{table(('Work', 'Measured'), figures)}\n\nMeasured on {hardware}, {platform.system()}, {versions}."
     fill_in(DOCS / "speed.md", {"memory" if names else "speed": text})
 
 
-async def _collect(figures: AsyncIterator[Figure]) -> list[Figure]:
+async def _collect(figures: AsyncIterator[Ratio]) -> list[Ratio]:
     collected = []
     async for figure in figures:
         click.echo(f"{figure.name}: {figure.measured}")
@@ -36,7 +36,7 @@ async def _collect(figures: AsyncIterator[Figure]) -> list[Figure]:
     return collected
 
 
-async def _speed(folder: Path) -> AsyncIterator[Figure]:
+async def _speed(folder: Path) -> AsyncIterator[Ratio]:
     async with servers.tokensvc(folder / "speed.db") as ours, servers.bare() as bare, servers.litellm(folder) as peer:
         for part in (
             ratios.small_texts(ours, bare, peer),

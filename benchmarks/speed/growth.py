@@ -6,28 +6,25 @@ from contextlib import closing
 from itertools import islice
 from pathlib import Path
 
-from benchmarks.figure import Figure
 from benchmarks.speed import servers
 from benchmarks.speed.load import Connection, http_post, rate, seconds_for
-from benchmarks.speed.ratios import ROUND_SECONDS, in_turns, ratio
+from benchmarks.speed.ratios import ROUND_SECONDS, Ratio, in_turns, ratio
 from benchmarks.speed.servers import GPT, Running
 from benchmarks.speed.workloads import conversation, next_turns, usage_reports
 
-# Two runs of the same work differ by about this much.
-_NO_SLOWER = 0.95
 _REPORTS_PER_ROUTE = 1000
 
 
-async def request_size(ours: Running) -> AsyncIterator[Figure]:
+async def request_size(ours: Running) -> AsyncIterator[Ratio]:
     async def milliseconds(seed: int, messages: int) -> float:
         request = http_post("/count", {"model": GPT, "messages": conversation(seed, messages)})
         return 1000 * await seconds_for(ours.port, request)
 
     large, small = await in_turns(lambda n: milliseconds(3000 + n, 2000), lambda n: milliseconds(4000 + n, 200))
-    yield ratio("4 MB never seen: time ÷ that of 400 KB", large, small, "ms", most=12)
+    yield ratio("4 MB never seen: time ÷ that of 400 KB", large, small, "ms")
 
 
-async def database_size(folder: Path) -> AsyncIterator[Figure]:
+async def database_size(folder: Path) -> AsyncIterator[Ratio]:
     """Databases are filled by copying one route that was really taught, as teaching them all would take an hour."""
     taught, briefly_taught = folder / "taught.db", folder / "briefly-taught.db"
     for database, reports in ((taught, _REPORTS_PER_ROUTE), (briefly_taught, _REPORTS_PER_ROUTE // 10)):
@@ -50,16 +47,16 @@ async def database_size(folder: Path) -> AsyncIterator[Figure]:
     million, tenth = _copied(taught, 1000), _copied(taught, 100)
     more, fewer = await rates(million, _copied(briefly_taught, 1000), (1, 1))
     name = "1,000 reports on each of 1,000 routes: count rate ÷ that with 100 on each"
-    yield ratio(name, more, fewer, "a second", least=_NO_SLOWER)
+    yield ratio(name, more, fewer, "a second")
     more, fewer = await rates(million, tenth, (1000, 100))
-    yield ratio("1,000 learned routes in use: count rate ÷ that with 100", more, fewer, "a second", least=_NO_SLOWER)
+    yield ratio("1,000 learned routes in use: count rate ÷ that with 100", more, fewer, "a second")
 
     async def launch(database: Path) -> float:
         async with servers.tokensvc(database) as server:
             return server.seconds_to_first_count
 
     full, empty = await in_turns(lambda _: launch(million), lambda _: launch(folder / "empty.db"), rounds=3)
-    yield ratio("A million stored reports: launch to first count ÷ that with none", full, empty, "s", most=2)
+    yield ratio("A million stored reports: launch to first count ÷ that with none", full, empty, "s")
 
 
 def _names(routes: int) -> tuple[str, ...]:

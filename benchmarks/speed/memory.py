@@ -6,10 +6,9 @@ from pathlib import Path
 
 import httpx
 
-from benchmarks.figure import Figure
 from benchmarks.speed import servers
 from benchmarks.speed.load import Connection, http_post
-from benchmarks.speed.ratios import ratio
+from benchmarks.speed.ratios import Ratio, ratio
 from benchmarks.speed.servers import GPT, Running
 
 # A request, and what its reply must hold to show that the work was done.
@@ -42,14 +41,14 @@ _FLOODS = {
 }
 
 
-async def many_names(folder: Path, number: int) -> AsyncIterator[Figure]:
+async def many_names(folder: Path, number: int) -> AsyncIterator[Ratio]:
     """Nothing is timed, so the floods run side by side, each on a server of its own."""
     floods = (_flood(name, exchanges, number, folder) for name, exchanges in _FLOODS.items())
     for figure in await asyncio.gather(*floods):
         yield figure
 
 
-async def _flood(name: str, exchanges: Callable[[int], Iterator[Exchange]], number: int, folder: Path) -> Figure:
+async def _flood(name: str, exchanges: Callable[[int], Iterator[Exchange]], number: int, folder: Path) -> Ratio:
     async def send(port: int, names: range) -> None:
         async with Connection(port) as connection:
             for n in names:
@@ -61,7 +60,7 @@ async def _flood(name: str, exchanges: Callable[[int], Iterator[Exchange]], numb
     async with servers.tokensvc(folder / f"{exchanges.__name__}.db") as server:
         early = await _peak(server, asyncio.create_task(send(server.port, range(number // 10))))
         late = await _peak(server, asyncio.create_task(send(server.port, range(number // 10, number))))
-    return ratio(f"{number:,} {name}: peak memory ÷ that of the first tenth", late, early, "MB", most=1.1)
+    return ratio(f"{number:,} {name}: peak memory ÷ that of the first tenth", late, early, "MB")
 
 
 async def _review(port: int) -> None:

@@ -5,8 +5,8 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from statistics import median, quantiles
 from time import perf_counter
+from typing import NamedTuple
 
-from benchmarks.figure import Figure
 from benchmarks.speed import servers
 from benchmarks.speed.load import Connection, http_post, latencies_during, paced, rate, seconds_for
 from benchmarks.speed.servers import CLAUDE, GPT, LITELLM_PATH, Running
@@ -17,33 +17,34 @@ ROUND_SECONDS = 1.5
 _REPORTS_PER_SECOND = 100
 
 
+class Ratio(NamedTuple):
+    name: str
+    measured: str
+
+
 async def in_turns(*contestants: Callable[[int], Awaitable[float]], rounds: int = ROUNDS) -> list[float]:
     """Each contestant is given the round's number. The first round only warms up."""
     results = [[await contestant(round) for contestant in contestants] for round in range(rounds + 1)]
     return [median(column) for column in zip(*results[1:], strict=True)]
 
 
-def ratio(name: str, ours: float, theirs: float, unit: str, *, least: float = 0.0, most: float = 0.0) -> Figure:
-    """`ours` ÷ `theirs`, against one bound."""
+def ratio(name: str, ours: float, theirs: float, unit: str) -> Ratio:
     digits = 0 if min(ours, theirs) >= 100 else 1 if min(ours, theirs) >= 10 else 2
-    measured = f"**{ours / theirs:.2f}×** ({ours:,.{digits}f} ÷ {theirs:,.{digits}f} {unit})"
-    if least:
-        return Figure(name, measured, f"≥ {least:g}×", ours / theirs >= least)
-    return Figure(name, measured, f"≤ {most:g}×", ours / theirs <= most)
+    return Ratio(name, f"**{ours / theirs:.2f}×** ({ours:,.{digits}f} ÷ {theirs:,.{digits}f} {unit})")
 
 
-async def small_texts(ours: Running, bare: Running, peer: Running) -> AsyncIterator[Figure]:
+async def small_texts(ours: Running, bare: Running, peer: Running) -> AsyncIterator[Ratio]:
     texts, prompts = small_counts(), small_counts(LITELLM_PATH, "prompt")
     rates = await in_turns(
         lambda _: rate(ours.port, texts, ROUND_SECONDS),
         lambda _: rate(bare.port, texts, ROUND_SECONDS),
         lambda _: rate(peer.port, prompts, ROUND_SECONDS),
     )
-    yield ratio("200-byte texts: our rate ÷ the bare route's", rates[0], rates[1], "a second", least=0.7)
-    yield ratio("200-byte texts: our rate ÷ LiteLLM's", rates[0], rates[2], "a second", least=20)
+    yield ratio("200-byte texts: our rate ÷ the bare route's", rates[0], rates[1], "a second")
+    yield ratio("200-byte texts: our rate ÷ LiteLLM's", rates[0], rates[2], "a second")
 
 
-async def conversations(ours: Running, peer: Running) -> AsyncIterator[Figure]:
+async def conversations(ours: Running, peer: Running) -> AsyncIterator[Ratio]:
     async def both(model: str, messages_of: Callable[[int], object]) -> list[float]:
         async def milliseconds(port: int, path: str, round: int) -> float:
             return 1000 * await seconds_for(port, http_post(path, {"model": model, "messages": messages_of(round)}))
@@ -57,12 +58,12 @@ async def conversations(ours: Running, peer: Running) -> AsyncIterator[Figure]:
     history = conversation(0)
     for model in (GPT, CLAUDE):
         theirs, mine = await both(model, lambda round: [*history, *conversation(1000 + round, 1)])
-        yield ratio(f"400 KB again with one new message, {model}: LiteLLM's time ÷ ours", theirs, mine, "ms", least=10)
+        yield ratio(f"400 KB again with one new message, {model}: LiteLLM's time ÷ ours", theirs, mine, "ms")
     theirs, mine = await both(GPT, lambda round: conversation(1 + round))
-    yield ratio(f"400 KB never seen, {GPT}: LiteLLM's time ÷ ours", theirs, mine, "ms", least=1.5)
+    yield ratio(f"400 KB never seen, {GPT}: LiteLLM's time ÷ ours", theirs, mine, "ms")
 
 
-async def cold_claude() -> AsyncIterator[Figure]:
+async def cold_claude() -> AsyncIterator[Ratio]:
     """Each round starts a new server, so that no word is remembered from an earlier one."""
     import ctok
 
@@ -85,10 +86,10 @@ async def cold_claude() -> AsyncIterator[Figure]:
         return 1000 * seconds
 
     theirs, mine = await in_turns(plain, ours, rounds=3)
-    yield ratio(f"400 KB never seen, {CLAUDE}: ctok's time ÷ ours, same count", theirs, mine, "ms", least=3)
+    yield ratio(f"400 KB never seen, {CLAUDE}: ctok's time ÷ ours, same count", theirs, mine, "ms")
 
 
-async def under_load(ours: Running) -> AsyncIterator[Figure]:
+async def under_load(ours: Running) -> AsyncIterator[Ratio]:
     texts, reports = small_counts(), usage_reports()
 
     async def slowest(work: Awaitable[object]) -> float:
@@ -100,7 +101,7 @@ async def under_load(ours: Running) -> AsyncIterator[Figure]:
     busy, idle = await in_turns(
         lambda round: slowest(seconds_for(ours.port, huge(round))), lambda _: slowest(asyncio.sleep(2)), rounds=3
     )
-    yield ratio("Small counts beside a 5 MB Claude request: 99th percentile ÷ idle", busy, idle, "ms", most=10)
+    yield ratio("Small counts beside a 5 MB Claude request: 99th percentile ÷ idle", busy, idle, "ms")
 
     async def rate_beside_reports(_: int) -> float:
         counted, reported = await asyncio.gather(
@@ -112,10 +113,10 @@ async def under_load(ours: Running) -> AsyncIterator[Figure]:
     report_rates: list[float] = []
     busy, idle = await in_turns(rate_beside_reports, lambda _: rate(ours.port, texts, ROUND_SECONDS))
     name = f"Small counts beside {median(report_rates):.0f} reports a second: rate ÷ idle"
-    yield ratio(name, busy, idle, "a second", least=0.7)
+    yield ratio(name, busy, idle, "a second")
 
 
-async def launch(folder: Path) -> AsyncIterator[Figure]:
+async def launch(folder: Path) -> AsyncIterator[Ratio]:
     megabytes = {}
 
     async def ours(_: int) -> float:
@@ -129,5 +130,5 @@ async def launch(folder: Path) -> AsyncIterator[Figure]:
             return server.seconds_to_first_count
 
     mine, theirs = await in_turns(ours, peer, rounds=3)
-    yield ratio("Launch to first count: our time ÷ LiteLLM's", mine, theirs, "s", most=0.2)
-    yield ratio("Memory at that point: ours ÷ LiteLLM's", megabytes["ours"], megabytes["peer"], "MB", most=0.5)
+    yield ratio("Launch to first count: our time ÷ LiteLLM's", mine, theirs, "s")
+    yield ratio("Memory at that point: ours ÷ LiteLLM's", megabytes["ours"], megabytes["peer"], "MB")

@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from litestar.exceptions import NotAuthorizedException, PermissionDeniedException
 
-from tokensvc.api.settings import Settings
+from tokensvc.api.server import Settings
 from tokensvc.loopback import is_loopback
 
 Access = Literal["public", "read", "write"]
@@ -15,7 +15,7 @@ Access = Literal["public", "read", "write"]
 _KEY_HEADERS = (b"x-api-key", b"x-goog-api-key", b"api-key")
 
 
-class Gate:
+class AccessControl:
     def __init__(self, settings: Settings) -> None:
         self._token = settings.token.encode() if settings.token else None
         self._count_token = settings.count_token.encode() if settings.count_token else None

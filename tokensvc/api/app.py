@@ -1,16 +1,19 @@
 """Assemble the application."""
 
+from collections.abc import Awaitable
 from functools import partial
+from time import perf_counter
 
 from litestar import Litestar
 from litestar.datastructures import State
+from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
-from tokensvc.api import checks, counting, dropins, models, openapi, operations, review
-from tokensvc.api.access import Gate
-from tokensvc.api.middleware import guarded_and_timed
-from tokensvc.api.problems import problem_response
+from tokensvc.api import check_handlers, count_handlers, dropins, model_handlers, monitoring, openapi, review
+from tokensvc.api.access import AccessControl
+from tokensvc.api.monitoring import latency
+from tokensvc.api.problems import problem_of, problem_response
 from tokensvc.api.reports import ReportGatherer
-from tokensvc.api.settings import Settings
+from tokensvc.api.server import Settings
 from tokensvc.service import TokenService
 
 
@@ -18,18 +21,41 @@ def create_app(settings: Settings) -> Litestar:
     service = TokenService(settings.database, inflation=settings.inflation)
     return Litestar(
         route_handlers=[
-            *counting.HANDLERS,
-            *checks.HANDLERS,
+            *count_handlers.HANDLERS,
+            *check_handlers.HANDLERS,
             *dropins.HANDLERS,
-            *models.HANDLERS,
-            *operations.HANDLERS,
+            *model_handlers.HANDLERS,
+            *monitoring.HANDLERS,
             *openapi.HANDLERS,
             *review.HANDLERS,
         ],
-        middleware=[partial(guarded_and_timed, gate=Gate(settings))],
+        middleware=[partial(_with_access_check_and_timing, access=AccessControl(settings))],
         exception_handlers={Exception: problem_response},
         state=State({"service": service, "reports": ReportGatherer(service)}),
         on_shutdown=[service.close],
         openapi_config=None,
         logging_config=None,
     )
+
+
+def _with_access_check_and_timing(app: ASGIApp, access: AccessControl) -> ASGIApp:
+    async def handle(scope: Scope, receive: Receive, send: Send) -> None:
+        started = perf_counter()
+        status = 500
+
+        def send_noting_status(message: Message) -> Awaitable[None]:
+            nonlocal status
+            if message["type"] == "http.response.start":
+                status = message["status"]
+            return send(message)
+
+        try:
+            access.check(dict(scope["headers"]), scope["route_handler"].opt.get("access", "write"))
+            await app(scope, receive, send_noting_status)
+        except Exception as error:
+            status = problem_of(error)[0].status
+            raise
+        finally:
+            latency(scope["path_template"], status).observe(perf_counter() - started)
+
+    return handle

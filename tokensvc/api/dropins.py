@@ -7,7 +7,7 @@ from litestar import MediaType, Response, post
 from litestar.exceptions import NotFoundException
 
 from tokensvc.api import dropins_shapes as shapes
-from tokensvc.api.calls import HttpRequest, call_counting, service_of
+from tokensvc.api.dispatch import HttpRequest, call_counting, service_of
 from tokensvc.api.problems import problem_of
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats import Format

@@ -11,7 +11,7 @@ from litestar.exceptions import HTTPException
 from tokensvc.api.bodies import LARGE_BODY_BYTES
 from tokensvc.errors import ContentionError, StorageError
 
-Reply = TypeVar("Reply")
+T = TypeVar("T")
 
 MOST_WAITING_BYTES = 256 * 1024 * 1024
 _CALL_BYTES = 16 * 1024  # about what a request holds besides its body
@@ -30,7 +30,7 @@ class Lane:
         self._threads = ThreadPoolExecutor(threads, f"tokensvc-{name}")
         self._waiting_bytes = 0
 
-    async def run(self, work: Callable[[], Reply], weight: int = _CALL_BYTES) -> Reply:
+    async def run(self, work: Callable[[], T], weight: int = _CALL_BYTES) -> T:
         if self._waiting_bytes + weight > MOST_WAITING_BYTES:
             raise HTTPException(status_code=503, detail="too many requests are waiting; try again")
         self._waiting_bytes += weight
@@ -41,15 +41,15 @@ class Lane:
 
 
 class _WritingLane(Lane):
-    """Writes that queued behind one that the database failed share its fate, and do not each wait out a timeout."""
+    """When the database fails a write, those queued behind it fail at once, instead of each waiting for a timeout."""
 
     _last_failure = (0.0, "")
 
-    async def run(self, work: Callable[[], Reply], weight: int = _CALL_BYTES) -> Reply:
+    async def run(self, work: Callable[[], T], weight: int = _CALL_BYTES) -> T:
         queued_at = monotonic()
-        return await super().run(lambda: self._unless_doomed(work, queued_at), weight)
+        return await super().run(lambda: self._unless_database_failed(work, queued_at), weight)
 
-    def _unless_doomed(self, work: Callable[[], Reply], queued_at: float) -> Reply:
+    def _unless_database_failed(self, work: Callable[[], T], queued_at: float) -> T:
         failed_at, cause = self._last_failure
         if failed_at > queued_at + _QUEUED_SECONDS:
             raise StorageError(cause)

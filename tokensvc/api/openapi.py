@@ -19,7 +19,7 @@ from litestar.handlers import BaseRouteHandler
 from litestar.response import File
 from litestar.routes import ASGIRoute, BaseRoute, HTTPRoute
 
-from tokensvc.api.calls import HttpRequest
+from tokensvc.api.dispatch import HttpRequest
 from tokensvc.api.problems import MEDIA_TYPE, Problem
 
 _PUBLIC = {"access": "public"}

@@ -5,7 +5,7 @@ from pathlib import Path
 from litestar import Response, get
 from litestar.exceptions import NotFoundException
 
-from tokensvc.api.calls import HttpRequest
+from tokensvc.api.dispatch import HttpRequest
 
 _FOLDER = Path(__file__).parent / "static"
 _MEDIA_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}

@@ -12,7 +12,6 @@ import uvicorn
 from uvicorn.config import LOGGING_CONFIG
 
 from tokensvc.api.protocol import JoinedWritesProtocol
-from tokensvc.api.settings import Settings
 from tokensvc.errors import InvalidInputError
 from tokensvc.loopback import is_loopback
 
@@ -20,6 +19,15 @@ if TYPE_CHECKING:
     from litestar import Litestar
 
 _SETTINGS_VARIABLE = "TOKENSVC_WORKER_SETTINGS"
+
+
+class Settings(msgspec.Struct, frozen=True):
+    """The command line fills this in, and each worker gets a copy."""
+
+    database: str | None
+    inflation: float
+    token: str | None
+    count_token: str | None
 
 
 def serve(settings: Settings, host: str, port: int, workers: int) -> None:

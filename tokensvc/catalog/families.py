@@ -7,8 +7,8 @@ from typing import Any, Literal
 import msgspec
 from msgspec import Struct
 
+from tokensvc.catalog.data import read_toml
 from tokensvc.catalog.names import resolved
-from tokensvc.catalog.resources import read_toml
 
 UNKNOWN_FAMILY = "unknown"
 

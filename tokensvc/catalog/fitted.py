@@ -6,8 +6,8 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from tokensvc.catalog.data import DATA
 from tokensvc.catalog.families import Family
-from tokensvc.catalog.resources import DATA
 from tokensvc.errors import InvalidInputError
 
 PRIORS_FILE = DATA / "priors.json"
@@ -32,7 +32,7 @@ class StandIn(Struct, frozen=True):
 
 def scopes(family: Family, format: str, gateway: str) -> list[str]:
     """The keys of the adjustments that apply to a request, from the widest to the narrowest."""
-    lineage = family.lineage[1:] or family.lineage  # the root is a default, and no kin of its heirs
+    lineage = family.lineage[1:] or family.lineage  # the root only holds defaults, so its fit is not inherited
     return [key for name in lineage for key in (name, f"{name}/{format}", f"{name}@{gateway}")]
 
 

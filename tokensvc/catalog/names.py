@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-from tokensvc.catalog.resources import read_toml
+from tokensvc.catalog.data import read_toml
 
 _VENDOR_PREFIX = re.compile(
     r"^(ft:|([a-z]{2,6}(-gov)?\.)?"

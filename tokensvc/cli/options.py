@@ -29,7 +29,7 @@ def name_of(file: BinaryIO) -> str:
 def service_to_read(database: str | None) -> "TokenService":
     """Reading creates no SQLite file, so that a mistyped path does not pass for a database with nothing in it."""
     from tokensvc.service import TokenService
-    from tokensvc.storage.engines import database_url, is_in_memory
+    from tokensvc.storage.connections import database_url, is_in_memory
 
     url = database_url(database)
     if url.drivername == "sqlite" and not is_in_memory(url) and _is_absent(Path(str(url.database))):

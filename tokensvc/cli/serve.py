@@ -33,7 +33,7 @@ def serve(
 ) -> None:
     """Run the HTTP service."""
     from tokensvc.api import server
-    from tokensvc.api.settings import Settings
+    from tokensvc.api.server import Settings
 
     # uvicorn drains its requests on SIGTERM and then raises the signal again. That is a clean stop, not a failure.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))

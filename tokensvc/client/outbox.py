@@ -8,7 +8,7 @@ from collections import deque
 
 import httpx2
 
-from tokensvc.client.calls import Endpoint, ServiceError, checked
+from tokensvc.client.endpoint import Endpoint, ServiceError, checked
 from tokensvc.client.exchange import Exchange
 from tokensvc.client.tap import harmless, logger
 from tokensvc.errors import TokensvcError

@@ -5,8 +5,8 @@ from typing import Any, Self, Unpack
 
 import httpx2
 
-from tokensvc.client.base import BaseClient
-from tokensvc.client.calls import Reply, checked, conversation_path, encode, reply_of
+from tokensvc.client.base_client import BaseClient
+from tokensvc.client.endpoint import Reply, checked, conversation_path, encode, reply_of
 from tokensvc.client.outbox import FLUSH_SECONDS
 from tokensvc.schemas.fields import (
     BatchFields,

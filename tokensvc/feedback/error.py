@@ -4,7 +4,7 @@ import re
 
 import msgspec
 
-from tokensvc.feedback.error_numbers import JOINT_SUBJECT, Role, normalize, quantities
+from tokensvc.feedback.error_numbers import INPUT_PLUS_OUTPUT, Role, normalize, quantities
 from tokensvc.feedback.error_text import unwrap
 from tokensvc.formats.usage_figures import MAX_COUNT
 from tokensvc.schemas.replies import ErrorKind
@@ -71,7 +71,7 @@ _PROMPT_OVERFLOW = _any_of(
     r"tokens? (?:(?:count|limit|quantity|length|size|of|is|was|has|been|\d+) ){0,3}(?:exceed|reached)",
     r"too many (?:\w+ ){0,2}tokens",
     rf"(?:reduce|shorten) (?:the |your )?(?:length of (?:the |your )?)?{_PROMPT}",
-    rf"{JOINT_SUBJECT.pattern}{_NEAR}(?:{_TOO_MUCH}|must be (?:<|less|under|at most))",
+    rf"{INPUT_PLUS_OUTPUT.pattern}{_NEAR}(?:{_TOO_MUCH}|must be (?:<|less|under|at most))",
     r"range of (?:input|prompt) length",
     r"(?:input|prompt) (?:tokens|length) must be|(?:at most|up to) \d+ (?:input|prompt) tokens",
 )

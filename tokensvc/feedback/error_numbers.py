@@ -59,17 +59,17 @@ _OUTPUT_SETTING = re.compile(
     r"\bmax(?:_?tokens(?:_to_sample)?|_gen_len|(?:imum)?[ _]?(?:new|output|completion)[ _]?(?:tokens?|length))\b"
     r"|\b(?:n|num)_predict\b|\bmax(?:imum)? tokens(?= must| is too| value| you requested|\))"
 )
-_CAMEL_JOINT = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z])")
-_WORD_JOINT = re.compile(r"(?<=[a-z])_(?=[a-z])|[`'\"*]")
+_CAMEL_BOUNDARY = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z])")
+_WORD_SEPARATOR = re.compile(r"(?<=[a-z])_(?=[a-z])|[`'\"*]")
 _THOUSANDS = re.compile(r"(?<![\d,\[])\d{1,3}(?:,\d{3}){1,3}(?!\d)")
 
 
 def normalize(statement: str) -> str:
     """Lower-case ASCII words, with every name of the output setting spelled `maxout`."""
     text = _CHINESE.sub(lambda term: f" {_ENGLISH[(term.lastindex or 1) - 1]} ", statement)
-    text = _CAMEL_JOINT.sub("_", unicodedata.normalize("NFKC", text)).lower().replace("≤", "<=").replace("≥", ">=")
+    text = _CAMEL_BOUNDARY.sub("_", unicodedata.normalize("NFKC", text)).lower().replace("≤", "<=").replace("≥", ">=")
     text = _OUTPUT_SETTING.sub("maxout", re.sub(r"['\u2019]s\b|[^\x00-\x7f]+", " ", text))
-    text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), _WORD_JOINT.sub(" ", text))
+    text = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), _WORD_SEPARATOR.sub(" ", text))
     return " ".join(text.replace("\n", " ; ").split())
 
 
@@ -148,7 +148,7 @@ _COMPARISON = re.compile(r"\)?(?: tokens?\)?)? ?>=? ?\(?\d")
 _BREAKS_A_LIMIT = re.compile(r"(?: tokens)?\)? exceeds|\) must be")
 _FRACTION = re.compile(r"(?<=\d{3}) ?/ ?(?=\d{3})")
 _DIFFERENCE = re.compile(r"\(\d+ > \d+ - \d+\)")
-JOINT_SUBJECT = re.compile(rf"\b{_INPUT_NOUN}(?: tokens?| length)? (?:and|plus|\+) (?:\w+ ){{0,2}}{_OUTPUT_NOUN}")
+INPUT_PLUS_OUTPUT = re.compile(rf"\b{_INPUT_NOUN}(?: tokens?| length)? (?:and|plus|\+) (?:\w+ ){{0,2}}{_OUTPUT_NOUN}")
 
 
 def quantities(text: str) -> Iterator[Quantity]:
@@ -156,7 +156,7 @@ def quantities(text: str) -> Iterator[Quantity]:
     text = _SUM.sub(r"got \1 in the input, \2 in the output", text)
     text = _RANGE_START.sub(" up to ", _DIFFERENCE.sub("", _FRACTION.sub(" > ", text)))
     # In "input plus output must be under L, got N", N is the two together.
-    is_joint = JOINT_SUBJECT.search(text) is not None
+    is_sum = INPUT_PLUS_OUTPUT.search(text) is not None
     start = 0
     for number in _NUMBER.finditer(text):
         if _CODE.match(text, number.start()):
@@ -167,11 +167,11 @@ def quantities(text: str) -> Iterator[Quantity]:
         value = float(number[1]) * _SCALE.get(number[2], 1)
         if _SIZE_UNIT.match(after):
             yield Quantity(Role.SIZE, int(value))
-        elif value.is_integer() and not _OTHER_UNIT.match(after) and (role := _role(before, after, is_joint)):
+        elif value.is_integer() and not _OTHER_UNIT.match(after) and (role := _role(before, after, is_sum)):
             yield Quantity(role, int(value))
 
 
-def _role(before: str, after: str, is_joint: bool) -> Role | None:
+def _role(before: str, after: str, is_sum: bool) -> Role | None:
     cues = [cue for cue in _CUES.finditer(before) if len(before) - cue.end() <= _CUE_REACH]
     cue = cues[-1].lastgroup if cues else None
     if cue == "ignored" or "upper bound for" in before:
@@ -182,12 +182,12 @@ def _role(before: str, after: str, is_joint: bool) -> Role | None:
         return Role.LIMIT
     role = preceded if before.endswith("tokens > ") else followed or preceded
     if _COMPARISON.match(after) and role in (None, Role.LIMIT):
-        role = Role.TOTAL if is_joint else Role.INPUT
+        role = Role.TOTAL if is_sum else Role.INPUT
     if role is Role.LIMIT and cue == "limit" and _BREAKS_A_LIMIT.match(after):
         role = Role.INPUT if cues[-1][0].startswith("context") else Role.TOTAL
     if role is None and after.startswith(" tokens"):
         role = Role.INPUT
-    if role is Role.INPUT and cue == "actual" and not followed and is_joint:
+    if role is Role.INPUT and cue == "actual" and not followed and is_sum:
         return Role.TOTAL
     if before.endswith("at least "):
         return Role.INPUT_FLOOR if role is Role.INPUT else None

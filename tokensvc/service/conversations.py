@@ -16,7 +16,7 @@ from tokensvc.schemas.replies import CacheNotices, ContextPlan, Rollback
 from tokensvc.schemas.validation import valid_name, validated
 from tokensvc.service.checks import assess
 from tokensvc.service.route_book import RouteBook
-from tokensvc.storage import conversations as stored
+from tokensvc.storage import conversation_states as stored
 from tokensvc.storage.database import Database
 
 

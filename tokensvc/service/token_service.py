@@ -42,7 +42,7 @@ from tokensvc.service.attention import by_attention
 from tokensvc.service.route_book import RouteBook
 from tokensvc.service.subjects import DEFAULT_GATEWAY, route_key
 from tokensvc.service.upkeep import Upkeep
-from tokensvc.storage.conversations import delete_idle_conversations
+from tokensvc.storage.conversation_states import delete_idle_conversations
 from tokensvc.storage.database import Database
 from tokensvc.storage.routes import RouteKey, delete_receipts_before
 

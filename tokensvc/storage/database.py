@@ -13,8 +13,7 @@ from sqlalchemy.sql.dml import Insert
 
 from tokensvc.errors import ContentionError, StorageError
 from tokensvc.storage import migrating
-from tokensvc.storage.engines import database_url, is_in_memory, open_engine
-from tokensvc.storage.waits import WAIT_SECONDS, slow_statements
+from tokensvc.storage.connections import WAIT_SECONDS, database_url, is_in_memory, open_engine, slow_statements
 
 _START_SECONDS = 20
 _STALL_SECONDS = 2

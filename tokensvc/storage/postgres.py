@@ -6,18 +6,18 @@ from typing import Any, TypeVar
 import psycopg
 from psycopg.abc import PQGen
 
-from tokensvc.storage.waits import longest_silence
+from tokensvc.storage.connections import reply_timeout
 
-Result = TypeVar("Result")
+T = TypeVar("T")
 
 
-class ImpatientConnection(psycopg.Connection[Any]):
-    def wait(self, gen: PQGen[Result], *args: Any, **kwargs: Any) -> Result:
+class TimeoutConnection(psycopg.Connection[Any]):
+    def wait(self, gen: PQGen[T], *args: Any, **kwargs: Any) -> T:
         return super().wait(self._watched(gen), *args, **kwargs)
 
-    def _watched(self, operation: PQGen[Result]) -> PQGen[Result]:
+    def _watched(self, operation: PQGen[T]) -> PQGen[T]:
         """psycopg resumes an operation ten times a second, whether or not its socket is ready."""
-        deadline = monotonic() + longest_silence.get()
+        deadline = monotonic() + reply_timeout.get()
         try:
             wanted = next(operation)
             while True:
@@ -27,5 +27,5 @@ class ImpatientConnection(psycopg.Connection[Any]):
                     raise psycopg.OperationalError("it does not answer")
                 wanted = operation.send(ready)
         except StopIteration as finished:
-            result: Result = finished.value
+            result: T = finished.value
             return result

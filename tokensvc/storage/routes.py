@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
+from tokensvc.storage.connections import slow_statements
 from tokensvc.storage.database import Database
 from tokensvc.storage.tables import clock, observations, receipts, routes, snapshots
-from tokensvc.storage.waits import slow_statements
 
 # Whatever could list every route is read in pages, so that memory does not grow with their number.
 PAGE_ROWS = 1000

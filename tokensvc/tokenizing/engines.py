@@ -15,7 +15,7 @@ from typing import Any
 import msgspec
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.tokenizing import claude
+from tokensvc.tokenizing import ctok_cache
 from tokensvc.tokenizing.vocabularies import MAX_TOKENIZER_BYTES, Vocabulary
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -83,11 +83,11 @@ class _Ctok(Engine):
     """Long texts are sampled, because even with its pieces remembered ctok manages under 1 MB a second."""
 
     chunk = 8_192
-    cut = re.compile(rf"[A-Za-z](?={claude.SEPARATOR})")
+    cut = re.compile(rf"[A-Za-z](?={ctok_cache.SEPARATOR})")
     sample_above = 2_000_000
 
     def __init__(self, version: str) -> None:
-        self._counter = claude.PieceCounter(version)
+        self._counter = ctok_cache.PieceCounter(version)
 
     def _count(self, text: str) -> int:
         return self._counter.count(text)

@@ -11,7 +11,7 @@ from tokensvc.api.lanes import weight_of
 from tokensvc.right_of_way import right_of_way
 from tokensvc.service import TokenService
 
-Reply = TypeVar("Reply")
+T = TypeVar("T")
 HttpRequest = Request[Any, Any, Any]
 
 # Up to this size, a count takes less time than handing it to a thread would.
@@ -25,7 +25,7 @@ def service_of(request: HttpRequest) -> TokenService:
     return service
 
 
-async def call_counting(request: HttpRequest, method: Callable[..., Reply]) -> Reply:
+async def call_counting(request: HttpRequest, method: Callable[..., T]) -> T:
     """Call a method that needs no database, with the body's fields."""
     body = await receive_body(request)
     if len(body) > _SMALL_BODY_BYTES or _PDF_IN_BASE64 in body:
@@ -37,7 +37,7 @@ async def call_counting(request: HttpRequest, method: Callable[..., Reply]) -> R
     return await lanes.counting.run(lambda: method(**fields), weight_of(body))
 
 
-async def call_storing(request: HttpRequest, method: Callable[..., Reply]) -> Reply:
+async def call_storing(request: HttpRequest, method: Callable[..., T]) -> T:
     """Call a method that waits for the database, with the body's fields."""
     body = await receive_body(request)
     return await lanes.writing.run(lambda: method(**_fields(request, body)), weight_of(body))

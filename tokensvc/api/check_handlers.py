@@ -8,7 +8,7 @@ import msgspec
 from litestar import Response, delete, post
 
 from tokensvc.api import lanes
-from tokensvc.api.calls import HttpRequest, call_counting, call_storing, service_of
+from tokensvc.api.dispatch import HttpRequest, call_counting, call_storing, service_of
 from tokensvc.schemas.fields import CacheDropFields, ContextFields, EventsFields, RollbackFields, SummarizeFields
 from tokensvc.schemas.replies import CacheCheck, CacheNotices, ContextPlan, Rollback, SummaryCheck
 

@@ -1,7 +1,10 @@
-"""From what the user typed to a configured SQLAlchemy engine."""
+"""From what the user typed to a configured SQLAlchemy engine, and how long its calls may wait."""
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +13,22 @@ from sqlalchemy import URL, Engine, StaticPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.storage.waits import WAIT_SECONDS
+
+# For a lock or a connection.
+WAIT_SECONDS = 3
+# For any answer from PostgreSQL. It is the longer wait, so that a lock's timeout comes first and names its cause.
+reply_timeout = ContextVar("reply_timeout", default=2 * WAIT_SECONDS)
+
+
+@contextmanager
+def slow_statements() -> Iterator[None]:
+    """For the few whose work grows with what is stored."""
+    token = reply_timeout.set(3600)
+    try:
+        yield
+    finally:
+        reply_timeout.reset(token)
+
 
 # One for each of a server's threads, so that writes that wait for a lock cannot take them all.
 _KEPT_CONNECTIONS, _EXTRA_CONNECTIONS = 5, 25
@@ -62,7 +80,7 @@ def _sqlite(url: URL) -> Engine:
 
 def _postgres(url: URL) -> Engine:
     try:
-        from tokensvc.storage.postgres import ImpatientConnection
+        from tokensvc.storage.postgres import TimeoutConnection
     except ImportError:
         raise InvalidInputError("database", "PostgreSQL needs tokensvc installed with its `postgres` extra") from None
 
@@ -79,6 +97,6 @@ def _postgres(url: URL) -> Engine:
 
     @event.listens_for(engine, "do_connect")
     def connect(_dialect: object, _record: object, arguments: list[Any], options: dict[str, Any]) -> object:
-        return ImpatientConnection.connect(*arguments, **options)
+        return TimeoutConnection.connect(*arguments, **options)
 
     return engine

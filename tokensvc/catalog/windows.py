@@ -9,8 +9,8 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tokensvc.catalog.data import read_toml
 from tokensvc.catalog.names import canonical, is_local, resolved, stated_window
-from tokensvc.catalog.resources import read_toml
 
 # Endings that name a release or a packaging of a model, and leave its window alone.
 _VARIANT = re.compile(

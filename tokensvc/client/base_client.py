@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol, TypeVar
 
-from tokensvc.client.calls import Endpoint
+from tokensvc.client.endpoint import Endpoint
 from tokensvc.client.outbox import Outbox
 from tokensvc.client.tap import attach
 

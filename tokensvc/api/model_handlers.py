@@ -7,7 +7,7 @@ from litestar.response import Stream
 
 from tokensvc.api import lanes
 from tokensvc.api.bodies import parse_body, receive_body
-from tokensvc.api.calls import HttpRequest, service_of
+from tokensvc.api.dispatch import HttpRequest, service_of
 from tokensvc.api.listing import list_reply
 from tokensvc.errors import InvalidInputError
 from tokensvc.schemas.fields import OverrideFields

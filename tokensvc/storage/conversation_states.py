@@ -11,8 +11,8 @@ from tokensvc.errors import ContentionError
 from tokensvc.storage.database import Database
 from tokensvc.storage.tables import conversations
 
-Part = Literal["edits", "events"]
-Reply = TypeVar("Reply")
+StateKind = Literal["edits", "events"]
+T = TypeVar("T")
 
 IDLE_MILLISECONDS = 30 * 24 * 3_600_000
 # A call that changes nothing is noted as use at most this often, so that most calls only read.
@@ -25,10 +25,10 @@ _FIND = select(conversations).filter_by(id_digest=bindparam("id_digest"), part=b
 def change_state(
     database: Database,
     conversation: str,
-    part: Part,
+    part: StateKind,
     now: int,
-    change: Callable[[bytes | None], tuple[bytes | None, Reply]],
-) -> Reply:
+    change: Callable[[bytes | None], tuple[bytes | None, T]],
+) -> T:
     """`change` gives the new state, or None to leave it. It runs again if another call got in first."""
     key = {"id_digest": _digest(conversation), "part": part}
     for _ in range(_ATTEMPTS):

@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-DATA = Path(__file__).with_name("data")
+DATA = Path(__file__).parent
 
 
 def read_toml(name: str) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Prometheus metrics. No label takes more than a bounded number of values."""
+"""Health, and Prometheus metrics. No label takes more than a bounded number of values."""
 
 import heapq
 import os
@@ -6,12 +6,17 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache
 from operator import attrgetter
+from typing import Literal
 
-from prometheus_client import CollectorRegistry, Histogram, generate_latest
+from litestar import Response, get
+from msgspec import Struct
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, Histogram, generate_latest
 from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
+from tokensvc.api import lanes
+from tokensvc.api.dispatch import HttpRequest, service_of
 from tokensvc.errors import StorageError
 from tokensvc.schemas.replies import CalibrationSummary
 from tokensvc.service import TokenService
@@ -91,3 +96,24 @@ def _route_metrics(routes: Iterable[CalibrationSummary]) -> Iterator[Metric]:
             if value is not None:
                 family.add_metric((route.gateway, route.model), value)
         yield family
+
+
+class Health(Struct, frozen=True):
+    """A `degraded` service has lost its database. It still counts, so it still answers 200."""
+
+    status: Literal["ok", "degraded"]
+
+
+@get("/healthz", opt={"access": "public"})
+async def health(request: HttpRequest) -> Health:
+    """Say whether the service is up."""
+    return Health("ok" if service_of(request).is_database_available() else "degraded")
+
+
+@get("/metrics", include_in_schema=False, opt={"access": "read"})
+async def metrics(request: HttpRequest) -> Response[bytes]:
+    text = await lanes.reading.run(lambda: render_metrics(service_of(request)))
+    return Response(text, media_type=CONTENT_TYPE_LATEST.removesuffix("; charset=utf-8"))
+
+
+HANDLERS = [health, metrics]

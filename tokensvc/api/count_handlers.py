@@ -5,7 +5,7 @@ from litestar import Request, asgi, post
 from litestar.exceptions import MethodNotAllowedException
 from litestar.types import Receive, Scope, Send
 
-from tokensvc.api.calls import HttpRequest, call_counting, call_storing, read_fields, service_of
+from tokensvc.api.dispatch import HttpRequest, call_counting, call_storing, read_fields, service_of
 from tokensvc.api.reports import ReportGatherer
 from tokensvc.schemas.fields import BatchFields, CountFields, ErrorFields, UsageFields
 from tokensvc.schemas.replies import BatchCount, Count, ErrorReceipt, UsageReceipt

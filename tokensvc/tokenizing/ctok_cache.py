@@ -1,4 +1,4 @@
-"""ctok's count, several times sooner.
+"""Claude counts equal to ctok's, cached by word.
 
 No Claude token spans the end of a word, or either end of a number. So a text is cut there, and each distinct piece is
 counted once, behind one letter or digit that stands for what came before it.
@@ -33,7 +33,7 @@ class PieceCounter:
         self._is_one_token: Callable[[str], bool] = lambda atom: (
             atom in model.vocab if atom.isdigit() else atom.islower() and BOW_G + atom + EOW_G in model.vocab
         )
-        self._stand_ins: dict[str, int] = {stand_in: self._plain(stand_in) for stand_in in "a1"}
+        self._prefix_tokens: dict[str, int] = {prefix: self._plain(prefix) for prefix in "a1"}
         self._remembered: dict[str, int] = {}
 
     def count(self, text: str) -> int:
@@ -56,7 +56,7 @@ class PieceCounter:
         return total
 
     def _tokens(self, placed: str) -> int:
-        """Of a piece behind its stand-in, without the stand-in's own."""
+        """Of a piece behind its one-character prefix, without the prefix's own."""
         tokens = self._remembered.get(placed)
         if tokens is None:
             right_of_way.give_way()
@@ -78,4 +78,4 @@ class PieceCounter:
             if gap != usual_gap and atom != usual_atom:
                 # The usual atom is one token.
                 return self._tokens(gap + usual_atom) - 1 + self._tokens(usual_gap + atom)
-        return self._plain(placed) - self._stand_ins[placed[0]]
+        return self._plain(placed) - self._prefix_tokens[placed[0]]
