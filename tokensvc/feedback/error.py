@@ -59,7 +59,7 @@ _OVERLOAD = _any_of(r"overloaded", r"(?:at|over) capacity", r"capacity exceeded"
 _CONTEXT_OVERFLOW = _any_of(
     rf"{_TOO_MUCH}{_NEAR}{_CONTEXT}",
     rf"{_CONTEXT}{_NEAR}(?:exceed|overflow|too (?:long|large)|is full|reached|not enough)",
-    r"max(?:imum)? (?:context|prompt) (?:length|window|size) (?:is|of)",
+    r"max(?:imum)? (?:context|prompt) (?:length|window|size) (?:is|of)(?! not| invalid| required)",
     r"context (?:the )?overflow|out of (?:room in the model )?context|exceed context",
     rf"(?:must be less than|>=){_NEAR}{_CONTEXT}|too (?:large|long) for (?:the|this) model",
     r"maxout must be at least 1, got -\d",
@@ -75,10 +75,11 @@ _PROMPT_OVERFLOW = _any_of(
     r"range of (?:input|prompt) length",
     r"(?:input|prompt) (?:tokens|length) must be|(?:at most|up to) \d+ (?:input|prompt) tokens",
 )
-_HISTORY = r"(?:context|conversation|history|chat|session|thread|(?:older|earlier|previous) messages)\b"
+_HISTORY = r"(?:context|conversation|history|prompt|(?:older|earlier|previous) messages)\b(?! cache)"
 _ADVICE_TO_SHRINK = _any_of(
     r"\b(?:compress|compact|summari[sz]|condens|trim|truncat|shorten|reduc|prun|shrink|clear)(?:e|m?ing)?"
-    rf" (?:(?:the|your|this|some|current|message|length|size|of) ){{0,5}}{_HISTORY}",
+    rf" (?:(?:the|your|this|some|current|chat|session|message|length|size|of) ){{0,5}}{_HISTORY}",
+    r"\bcompact (?:and|then|first|this|it|your|the|before)\b",
     r"\b(?:context length|history) shorten\b",  # Chinese may put the verb last
     r"(?<!\w)/(?:compact|compress)\b",
     r"(?:needs|requires) (?:context )?compaction|(?:compaction|context compression) (?:is )?(?:required|needed)",
@@ -108,13 +109,15 @@ _PAYLOAD = _any_of(
 # These are about bytes even beside a gateway's overflow code, or advice to compress.
 _CAP_IN_BYTES = _any_of(
     rf"(?:{_TOO_MUCH}|limit|max)(?:(?!context)[^.;]){{0,60}}?(?:\bbytes?\b|\d ?[kmg]i?b\b)",
-    rf"(?:\bbytes?\b|\d ?[kmg]i?b\b)\)? (?:\w+ ){{0,3}}(?:{_TOO_MUCH}|limit|>)(?!{_NEAR}context)",
+    rf"(?:\bbytes?\b|\d ?[kmg]i?b\b)[),]? (?:\w+ ){{0,3}}(?:{_TOO_MUCH}|limit|>)(?!{_NEAR}context)",
     rf"(?:message size|content.length)\W+(?:of )?\d+\)? {_TOO_MUCH}(?!{_NEAR}context)",
 )
 _BAD_SETTING = re.compile(
     r"(?:unknown|unrecogni[sz]ed|unsupported|unexpected|extra|additional|missing) (?:\w+ ){0,2}"
     r"(?:param|field|argument|value|key|option|propert|input|variant|tool|function|header)"
-    r"|invalid (?:value|type|enum|choice|option|(?:\w+:? )?['\"`])|expected (?:one of|an? (?:bool|str|int)|['\"`])"
+    r"|(?:param\w*|option|field|setting|argument) ['\"`]|cannot be used"
+    r"|(?:invalid|bad|illegal|wrong) (?:value|type|enum|choice|option|(?:\w+:? )?['\"`])"
+    r"|expected (?:one of|an? (?:bool|str|int)|['\"`])"
     r"|(?:must|should) be (?:an?\b|one of|either|true|['\"`])"
     r"|not (?:supported|allowed|permitted|recogni[sz]ed|found|(?:a )?valid)"
     r"|(?:is|field) (?:invalid|required|deprecated)",
