@@ -31,6 +31,8 @@ SAMPLE_CHARACTERS = 6_000
 SAMPLES_PER_KIND = 300
 # A plain word is one token nearly everywhere, and editors count thousands of them one at a time.
 LEAST_TEXT_SLOPE = 0.95
+# Gemma's fit presses against that floor, which leaves a text of plain words 5% short.
+OWN_LEAST_SLOPES = {"gemma3": 0.97}
 
 
 def read_samples(corpus: Path) -> list[tuple[str, str]]:
@@ -57,10 +59,10 @@ def traits_of(text: str) -> list[float]:
     return [counts.get(trait, 0) for trait in TEXT_TRAITS]
 
 
-def fit_slopes(features: Array, truth: Array, weights: Array) -> tuple[Array, Array]:
+def fit_slopes(features: Array, truth: Array, weights: Array, least: float) -> tuple[Array, Array]:
     """Slopes, and the relative errors that they leave. None is negative, so no text can get a negative count."""
     relative = features / truth[:, None]
-    lower = [LEAST_TEXT_SLOPE] + [0.0] * len(TEXT_TRAITS)
+    lower = [least] + [0.0] * len(TEXT_TRAITS)
     slopes = lsq_linear(relative * weights[:, None], weights, bounds=(lower, np.inf), method="bvls").x
     return slopes, relative @ slopes - 1
 
@@ -77,7 +79,8 @@ def fit_stand_ins(corpus: Path) -> dict[str, StandIn]:
     fitted = {}
     for name in [name for name in counts if name not in BUILT_IN]:
         candidates = BUILT_IN[:1] if name == UNKNOWN_FAMILY else BUILT_IN
-        fits = {base: fit_slopes(np.c_[counts[base], traits], counts[name], weights) for base in candidates}
+        least = OWN_LEAST_SLOPES.get(name, LEAST_TEXT_SLOPE)
+        fits = {base: fit_slopes(np.c_[counts[base], traits], counts[name], weights, least) for base in candidates}
         spreads = {base: float(np.average(errors**2, weights=weights**2) ** 0.5) for base, (_, errors) in fits.items()}
         base = min(spreads, key=spreads.__getitem__)
         slopes, errors = fits[base]

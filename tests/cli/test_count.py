@@ -59,3 +59,8 @@ def test_what_cannot_be_counted_rightly_is_refused(saved, content, message):
 
     assert (result.exit_code, result.stdout) == (1, "")
     assert message in result.stderr
+
+
+def test_a_list_of_messages_is_a_request(saved):
+    listed = json.dumps(json.loads(REQUEST)["messages"])
+    assert json.loads(run("count", "--json", "-m", "gpt-4o", saved(listed)).stdout)["estimate"] == 57

@@ -74,6 +74,24 @@ def test_usage_is_reported_once(tokens, provider, api, stream, compress, is_asyn
     assert observed(tokens) == [("usage", 1500)]
 
 
+@pytest.mark.parametrize(
+    ("path", "body", "reply"),
+    [
+        (
+            f"/v1beta/models/{MODEL}:generateContent",
+            {"contents": words(1000)},
+            {"usageMetadata": {"promptTokenCount": 1500}},
+        ),
+        ("/api/chat", {"model": MODEL, "messages": MESSAGES}, {"done": True, "prompt_eval_count": 1500}),
+    ],
+    ids=["gemini", "ollama"],
+)
+def test_every_formats_route_is_reported(tokens, path, body, reply):
+    transport = httpx.MockTransport(lambda _: httpx.Response(200, json=reply))
+    tokens.wrap(httpx.Client(transport=transport)).post(f"http://127.0.0.1{path}", json=body)
+    assert observed(tokens) == [("usage", 1500)]
+
+
 def test_the_next_count_is_the_gateways(tokens, provider):
     call("chat", tokens, provider.url)
     tokens.flush(30)

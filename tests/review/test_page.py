@@ -181,6 +181,15 @@ def test_a_pasted_request_is_broken_down_against_the_limit(page, site):
     expect(page.get_by_role("row", name="1 user")).to_contain_text(f"{reply['detail']['messages'][0]['tokens']:,}")
 
 
+def test_a_pasted_list_of_messages_is_a_request(page, site):
+    page.goto(route_url(site, "changed", page="inspect"))
+    messages = [{"role": "user", "parts": [{"type": "text", "text": "Where is the bug?"}]}]
+    page.get_by_role("textbox", name="Request", exact=True).fill(json.dumps(messages))
+    page.get_by_role("button", name="Count").click()
+
+    expect(page.locator("td.part")).to_contain_text(["0 user Where is the bug?"])
+
+
 @pytest.mark.parametrize(
     ("pasted", "message"),
     [

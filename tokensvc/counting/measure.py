@@ -1,6 +1,7 @@
 """What can be counted locally about a prompt: named numbers and digests, never text."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from typing import Literal
 
 from msgspec import Struct
@@ -37,3 +38,10 @@ class FragmentMeasure(Struct, frozen=True, gc=False):
     digest: bytes
     exact: bool
     warnings: tuple[str, ...]
+
+
+def sum_counts(many: Iterable[Counts]) -> Counts:
+    total: Counter[str] = Counter()
+    for counts in many:
+        total.update(counts)
+    return dict(total)

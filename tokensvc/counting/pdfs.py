@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.formats import Media, Part, Prompt, Result
+from tokensvc.formats import Media, Part, Prompt, RawBlock, Result
 
 if TYPE_CHECKING:
     from pypdf import PageObject
@@ -21,6 +21,7 @@ MAX_PAGES_READ = 24  # evenly spaced, and the rest are taken to be like them
 MAX_CONTENT_BYTES = 2_000_000  # of drawing instructions, over all the pages read
 MAX_STREAM_BYTES = 4_000_000  # of any one stream, once inflated
 MAX_OPERATIONS = 300_000
+_PDF_IN_BASE64 = "JVBERi0"
 
 # pypdf's complaints about a damaged file can quote its content.
 logging.getLogger("pypdf").setLevel(logging.CRITICAL)
@@ -55,7 +56,7 @@ class _Budget:
 
 def limit_documents(prompt: Prompt) -> None:
     parts = [part for message in (*prompt.system, *prompt.messages) for part in message.parts]
-    if _documents(parts) > MOST_DOCUMENTS:
+    if _documents(parts) + sum(entry.json.count(_PDF_IN_BASE64) for entry in prompt.all_unread) > MOST_DOCUMENTS:
         raise InvalidInputError("request", f"holds more than {MOST_DOCUMENTS} documents")
 
 
@@ -66,6 +67,8 @@ def _documents(parts: Iterable[Part]) -> int:
             found += _documents(part.parts)
         elif isinstance(part, Media):
             found += part.kind == "document" and bool(part.data)
+        elif isinstance(part, RawBlock):
+            found += part.json.count(_PDF_IN_BASE64)
     return found
 
 

@@ -120,7 +120,7 @@ class Tally:
         self.add("opaque", _BUILTIN_TOOL_TOKENS if known is None else known)
         self.add("server_tools", is_run_by_provider(tool))
         self.doubt(
-            _UNKNOWN_TOOL_DOUBT if known is None else 150 + known / 10,
+            _UNKNOWN_TOOL_DOUBT if known is None and is_run_by_provider(tool) else 150 + (known or 0) / 20,
             f"The provider's own tool {quoted(tool.builtin)} adds input that the request does not show.",
         )
 

@@ -41,7 +41,7 @@ class AiSdk(WireFormat):
 
     def recognizes(self, outline: Outline) -> bool:
         body = outline.body
-        return (
+        return "tool_calls" not in outline.message_keys and (
             any(key in body for key in _OWN_KEYS)
             or isinstance(body.get("tools"), dict)
             or (isinstance(body.get("prompt"), list) and "messages" not in body)

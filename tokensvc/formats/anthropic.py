@@ -98,7 +98,8 @@ class Anthropic(WireFormat):
     def read_message(self, message: Node, index: int) -> Message:
         read = read_chat_message(message, index)
         # A compaction that failed has no content, and changes nothing.
-        is_summary = any(each.get("type") == "compaction" and each.get("content") for each in _blocks(message.raw))
+        blocks = _blocks(message.raw) if RawBlock in map(type, read.parts) else ()
+        is_summary = any(block.get("type") == "compaction" and block.get("content") for block in blocks)
         return replace(read, is_summary=True) if is_summary else read
 
     def tool_links(self, message: Message, wire: Json) -> ToolLinks:
@@ -134,7 +135,7 @@ class AnthropicError(Struct, tag="error"):
 
 def asks_for_citations(messages: list[Json]) -> bool:
     blocks = [block for message in messages for block in _blocks(message)]
-    blocks += [inner for block in blocks for inner in _blocks(block)]
+    blocks += [inner for block in blocks if "content" in block for inner in _blocks(block)]
     return any(value_at(block, "citations.enabled") for block in blocks if "citations" in block)
 
 
@@ -147,6 +148,8 @@ def _with_ignored(messages: tuple[Message, ...], wire: list[Json]) -> tuple[Mess
     summary = max((index for index, message in enumerate(messages) if message.is_summary), default=0)
     question = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
     passed = {index for index, message in enumerate(wire[:question]) if message.get("clear_at") == "next_user_message"}
+    if not (summary or passed):
+        return messages
     return tuple(
         replace(message, is_ignored=True)
         if index in passed or (index < summary and not message.is_instruction)
@@ -191,9 +194,9 @@ def _clearing(edit: Node) -> Clearing:
     trigger, spared = edit.child("trigger"), edit.take("exclude_tools")
     counts_calls = trigger.take("type") == "tool_uses"
     return Clearing(
-        trigger_tokens=None if counts_calls else trigger.tokens("value") or _CLEARING_TRIGGER,
-        trigger_calls=trigger.tokens("value") if counts_calls else None,
-        kept_results=edit.child("keep").tokens("value") or 0 if edit.has("keep") else _KEPT_RESULTS,
+        trigger_tokens=0 if counts_calls else trigger.tokens("value") or _CLEARING_TRIGGER,
+        trigger_calls=(trigger.tokens("value") or 0) if counts_calls else 0,
+        kept_results=(edit.child("keep").tokens("value") or 0) if edit.has("keep") else _KEPT_RESULTS,
         least_tokens=edit.child("clear_at_least").tokens("value") or 0,
         spared_tools=tuple(map(str, spared)) if isinstance(spared, list | tuple) else (),
     )

@@ -31,6 +31,8 @@ class BedrockConverse(WireFormat):
     def recognizes(self, outline: Outline) -> bool:
         if any(key in outline.body for key in _OWN_KEYS) or not _OWN_BLOCKS.isdisjoint(outline.block_keys):
             return True
+        if any(key in outline.body for key in ("tools", "max_tokens", "response_format")):
+            return False
         is_all_lists = all(isinstance(message.get("content"), list) for message in outline.messages)
         has_own_roles = all(message.get("role") in ("user", "assistant") for message in outline.messages)
         return is_all_lists and has_own_roles and set() < outline.block_keys <= {"text", *_MEDIA}

@@ -28,7 +28,23 @@ _UNDERSCORE = re.compile(r"_([a-z])")
 _ROLES = {"model": "assistant", "function": "tool"}
 _INPUT_KEYS = ("contents", "generateContentRequest", "generate_content_request")
 _RESULT_KEYS = ("functionResponse", "function_response")
-_PART_SETTINGS = {"thought", "thoughtSignature", "videoMetadata", "mediaResolution", "partMetadata"}
+_PART_SETTINGS = """
+    audioMetadata documentMetadata imageMetadata mediaProcessing mediaResolution partMetadata speechMetadata
+    spreadsheetMetadata thought thoughtSignature videoMetadata
+"""
+# The SDKs take an uploaded file's record in the place of a part.
+_FILE_KEYS = {
+    "displayName",
+    "downloadUri",
+    "error",
+    "mimeType",
+    "name",
+    "sha256Hash",
+    "sizeBytes",
+    "source",
+    "state",
+    "uri",
+}
 _ERROR_STATUSES = {
     400: "INVALID_ARGUMENT",
     401: "UNAUTHENTICATED",
@@ -68,10 +84,7 @@ class Gemini(WireFormat):
         responseFormat responseMimeType responseModalities retrievalConfig routingConfig safetySettings speechConfig
         stopSequences thinkingConfig translationConfig
     """
-    labels = """
-        audioMetadata displayName documentMetadata imageMetadata mediaProcessing mediaResolution partMetadata scheduling
-        speechMetadata spreadsheetMetadata videoMetadata
-    """
+    labels = f"displayName scheduling {_PART_SETTINGS}"
     usage_names = UsageNames(
         input="promptTokenCount",
         output="candidatesTokenCount responseTokenCount",
@@ -198,7 +211,7 @@ def _parts(content: Node) -> Parts:
 def _part(part: Node) -> Part:
     if part.has("functionCall"):
         call = part.child("functionCall")
-        return Call(call.string("id"), call.string("name"), call.json("args"))
+        return Call(call.string("id"), call.string("name"), call.json("args", "partialArgs"))
     if part.has("functionResponse"):
         result = part.child("functionResponse")
         files = _parts(result) if result.has("parts") else ()
@@ -209,9 +222,15 @@ def _part(part: Node) -> Part:
     if part.has("fileData"):
         file = part.child("fileData")
         return Media(media_kind(file.string("mimeType")), "", file.string("fileUri"), _detail(part))
-    if part.has("text") or part.raw.keys() <= _PART_SETTINGS:
+    if part.has("audioTranscription"):
+        return part.json("audioTranscription")
+    if part.has("text"):
         return Reasoning(part.string("text")) if part.take("thought") else part.string("text")
-    content = {key: part.take(key) for key in part.raw if key not in _PART_SETTINGS}
+    content = {key: part.take(key) for key in part.raw if key not in _PART_SETTINGS.split()}
+    if not content:
+        return ""
+    if "uri" in content or content.keys() <= _FILE_KEYS:
+        return Media(media_kind(part.string("mimeType")), "", part.string("uri", "name"))
     return RawBlock(next(iter(content)), json_text(content, part.path))
 
 

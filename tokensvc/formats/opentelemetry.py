@@ -36,8 +36,8 @@ class OpenTelemetry(WireFormat):
 
     def node(self, value: object, path: str) -> Node:
         if isinstance(value, Mapping):
-            texts = (key for key in (_MESSAGES, _SYSTEM, _TOOLS) if str(value.get(key))[:1] == "[")
-            value = {**value, **{key: _decoded(value[key], f"{path}.{key}") for key in texts}}
+            texts = {key: text for key in (_MESSAGES, _SYSTEM, _TOOLS) if isinstance(text := value.get(key), str)}
+            value = {**value, **{key: _decoded(text, f"{path}.{key}") for key, text in texts.items()}}
         return Node(value, path)
 
     def recognizes(self, outline: Outline) -> bool:
@@ -82,9 +82,9 @@ class OpenTelemetry(WireFormat):
         return {**result, _output_key(result): text}
 
 
-def _decoded(value: object, path: str) -> object:
+def _decoded(text: str, path: str) -> object:
     try:
-        return json.loads(value) if isinstance(value, str) else value
+        return json.loads(text) if text.lstrip().startswith("[") else text
     except (ValueError, RecursionError):
         raise InvalidInputError(path, "is not valid JSON; was it cut to a limit on attribute length?") from None
 

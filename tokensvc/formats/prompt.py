@@ -98,10 +98,10 @@ class ToolWithNotes(Tool, frozen=True):
 
 
 class Clearing(Struct, frozen=True, gc=False):
-    """The request asks the provider to clear old tool results, once either trigger is passed."""
+    """The request asks the provider to clear old tool results, once both triggers are passed."""
 
-    trigger_tokens: int | None
-    trigger_calls: int | None
+    trigger_tokens: int
+    trigger_calls: int
     kept_results: int
     least_tokens: int  # nothing is cleared if that would free less
     spared_tools: tuple[str, ...]
@@ -124,6 +124,10 @@ class Prompt(Struct, frozen=True, gc=False):
     cites: bool = False  # citations are on
     clearing: Clearing | None = None
     unread: tuple[Unread, ...] = ()  # outside the messages
+
+    @property
+    def all_unread(self) -> list[Unread]:
+        return [*self.unread, *(entry for message in self.messages for entry in message.unread)]
 
 
 def digest_of(content: object) -> bytes:
@@ -150,7 +154,8 @@ def arranged(prompt: Prompt) -> Prompt:
         (system if not rest and message.is_instruction else rest).append(message)
     tools = (*prompt.tools, *(tool for message in system for tool in message.tools))
     unread = (*prompt.unread, *(entry for message in system for entry in message.unread))
-    texts = tuple(message for message in system if not message.tools or str in map(type, message.parts))
+    shown = (message for message in system if not message.is_ignored)
+    texts = tuple(message for message in shown if not message.tools or str in map(type, message.parts))
     return replace(prompt, system=texts, messages=tuple(rest), tools=tools, unread=unread)
 
 

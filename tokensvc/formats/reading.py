@@ -48,7 +48,7 @@ class Node:
     __slots__ = ("_opened", "_taken", "path", "raw")
 
     def __init__(self, value: object, path: str) -> None:
-        self.raw = as_object(value, path)
+        self.raw: Json = value if type(value) is dict else as_object(value, path)
         self.path = path
         self._taken: set[str] = set()
         self._opened: list[Node] = []
@@ -88,7 +88,10 @@ class Node:
 
     def json(self, *keys: str) -> str:
         """The first of `keys` that is given, as JSON text."""
-        return next((json_text(self.take(key), f"{self.path}.{key}") for key in keys if self.has(key)), "")
+        for key in keys:
+            if (value := self.take(key)) is not None:
+                return json_text(value, f"{self.path}.{key}")
+        return ""
 
     def tokens(self, *keys: str) -> int | None:
         """The first of `keys` that sets a limit. Local servers take 0 and -1 for "no limit"."""
@@ -122,12 +125,14 @@ class Node:
         found: list[Unread] = []
         nodes: list[Node] = [self]
         for node in nodes:
-            nodes += node._opened
-            node._opened.clear()
-            if not node._taken.issuperset(node.raw):
-                left = [key for key in node.raw if key not in node._taken and plain_key(key) not in known]
-                found += filter(None, (_unread(node.path, key, node.raw[key]) for key in left))
-                node._taken.update(node.raw)
+            if node._opened:
+                nodes += node._opened
+                node._opened.clear()
+            for key in node.raw:
+                if key not in node._taken and key not in known:
+                    node._taken.add(key)
+                    if plain_key(key) not in known and (entry := _unread(node.path, key, node.raw[key])):
+                        found.append(entry)
         return tuple(found)
 
 
@@ -142,7 +147,7 @@ def plain_keys(spaced: str) -> tuple[str, ...]:
 
 def objects_in(value: object) -> list[Json]:
     """The objects of a list. Anything malformed is passed over here, and named by the reader."""
-    return [item for item in value if isinstance(item, dict)] if isinstance(value, list | tuple) else []
+    return [item for item in value if isinstance(item, dict)] if isinstance(value, (list, tuple)) else []
 
 
 def value_at(value: object, path: str) -> Any:

@@ -14,14 +14,21 @@ from tokensvc.formats.wire_format import WireFormat
 _MOST_BYTES = 32 * 1024 * 1024
 # Figures are cumulative, so the first event and the last few say everything.
 _LAST_EVENTS = 4
-_FULL_WINDOW = "model_context_window_exceeded"
-_STOP_KEYS = frozenset(plain_keys("finish_reason native_finish_reason stop_reason rawFinishReason"))
-_STOP_HOLDERS = frozenset(plain_keys("choices data delta message messageStop response response_metadata"))
+FULL_WINDOW = "model_context_window_exceeded"
+# With the words of Mistral and of gateways.
+_FULL_WINDOW_REASONS = (FULL_WINDOW, "context_window_exceeded", "context_length_exceeded", "model_length")
+_ANY_FULL_WINDOW = "|".join(_FULL_WINDOW_REASONS)
+_STOP_KEYS = frozenset(plain_keys("finish_reason native_finish_reason stop_reason rawFinishReason reason"))
+_STOP_HOLDERS = frozenset(
+    plain_keys("choices data delta incomplete_details message messageStop response response_metadata")
+)
 # A reply holds its usage in an object, or has the input count at its top.
 _USAGE_KEYS = "|".join(
     name for format in FORMATS.values() for name in f"{format.usage_names.holders} {format.usage_names.input}".split()
 )
-_TELLING = re.compile(rf'"(?:{_USAGE_KEYS})"\s*:\s*[{{\d]|"error"\s*(?::\s*[{{"]|[,}}])|"{_FULL_WINDOW}"'.encode())
+_TELLING = re.compile(
+    rf'"(?:{_USAGE_KEYS})"\s*:\s*[{{\d]|"error"\s*(?::\s*[{{"]|[,}}])|"(?:{_ANY_FULL_WINDOW})"'.encode()
+)
 
 
 class EventSplitter:
@@ -109,7 +116,7 @@ class ReplyReader:
             if isinstance(usage := self._format.usage_in(event), dict) and usage:
                 usages.append(usage)
         if stopped_for_context(events):
-            usages.append({"stop_reason": _FULL_WINDOW})
+            usages.append({"stop_reason": FULL_WINDOW})
         return {"usage": usages} if usages else None
 
     def _keep(self, events: Iterable[bytes]) -> None:
@@ -126,11 +133,11 @@ def events_in(text: str) -> list[Json]:
 def stopped_for_context(reply: object, levels: int = 5) -> bool:
     """Whether a reply or its events give a full window as the reason to stop, which some servers do with a 200."""
     if isinstance(reply, str):
-        return _FULL_WINDOW in reply and stopped_for_context(events_in(reply), levels)
+        return re.search(_ANY_FULL_WINDOW, reply) is not None and stopped_for_context(events_in(reply), levels)
     if callable(dump := getattr(reply, "model_dump", None)):
         reply = dump()
     if isinstance(reply, dict):
-        if any(value == _FULL_WINDOW and plain_key(key) in _STOP_KEYS for key, value in reply.items()):
+        if any(plain_key(key) in _STOP_KEYS and value in _FULL_WINDOW_REASONS for key, value in reply.items()):
             return True
         reply = [value for key, value in reply.items() if plain_key(key) in _STOP_HOLDERS and type(value) is not str]
     return (

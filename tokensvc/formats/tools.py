@@ -16,11 +16,11 @@ _TOOL_CHOICES: dict[str, ToolChoice] = {
 }
 # What configures a provider's own tool, and is not shown to the model.
 _BUILTIN_SETTINGS = """
-    action allowed_domains allowed_tools authorization authorization_token background blocked_domains caching complexity
-    configs connector_id container default_config execution filters headers image_settings input_fidelity
+    action allowed_domains allowed_tools args authorization authorization_token background blocked_domains caching
+    complexity configs connector_id container default_config execution filters headers image_settings input_fidelity
     input_image_mask mcp_server_name moderation output_format quality ranking_options require_approval
-    search_content_types search_context_size server_label server_url size svg tool_configuration tunnel_id url
-    url_sources user_location vector_store_ids args
+    response_inclusion search_content_types search_context_size server_label server_url size svg tool_configuration
+    tunnel_id url url_sources user_location vector_store_ids
 """
 _RUN_BY_CLIENT = ("bash", "text_editor", "computer", "browser", "memory", "apply_patch", "local_shell", "clock", "wait")
 
@@ -79,7 +79,8 @@ def read_response_schema(parent: Node, key: str) -> Tool | None:
     spec = parent.child(key)
     if spec.has("json_schema"):
         spec = spec.child("json_schema")
-    return read_function(spec) if spec.has("schema") else None
+    spec.skip("name")
+    return read_function(spec) if spec.has("schema") or spec.has("description") else None
 
 
 def tool_choice(value: object) -> ToolChoice:

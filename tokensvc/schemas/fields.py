@@ -34,7 +34,7 @@ class SubjectFields(TypedDict, total=False):
 
     text: str | None
     message: Annotated[dict[str, Any] | None, Meta(description="One chat message, in any format")]
-    request: Annotated[dict[str, Any] | None, Meta(description="A whole provider body")]
+    request: Annotated[dict[str, Any] | None, Meta(description="A whole provider body; a list of messages will do")]
     format: Annotated[Format | None, Meta(description="Of `request`; detected when absent")]
 
 

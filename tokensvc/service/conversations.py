@@ -23,6 +23,8 @@ from tokensvc.storage.database import Database
 def plan_context(
     database: Database, routes: RouteBook, conversation: str, given: Mapping[str, Any], now: int
 ) -> ContextPlan:
+    if isinstance(given.get("request"), list) and given.get("messages") is None:
+        given = {**given, "messages": given["request"], "request": None}
     fields = validated(given, ContextFields)
     request, messages, timestamp = fields.get("request"), fields.get("messages"), fields.get("timestamp")
     if request is not None and messages is not None:

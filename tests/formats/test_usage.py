@@ -65,6 +65,23 @@ SHAPES = {
             "last_token_usage": {"input_tokens": 1000, "cached_input_tokens": 300, "output_tokens": 50},
         }
     },
+    "codex exec": {
+        "input_tokens": 1000,
+        "cached_input_tokens": 300,
+        "cache_write_input_tokens": 0,
+        "output_tokens": 50,
+    },
+    "gemini cli": {
+        "type": "gemini",
+        "tokens": {"input": 1000, "cached": 300, "output": 20, "thoughts": 30, "total": 1050},
+    },
+    "opencode": {
+        "part": {"tokens": {"input": 600, "output": 20, "reasoning": 30, "cache": {"read": 300, "write": 100}}}
+    },
+    "pi": {"usage": {"input": 600, "output": 50, "cacheRead": 300, "cacheWrite": 100, "totalTokens": 1050}},
+    "a total that includes the cache": CHAT | {"prompt_tokens": 700, "total_tokens": 1050},
+    "a total that does not": ANTHROPIC | {"input_tokens": 1000, "total_tokens": 1050},
+    "agent sdk, one turn": {"type": "result", "num_turns": 1, "usage": ANTHROPIC},
     "whole response": {"choices": [{"message": {"content": "Hi"}}], "usage": CHAT},
     "gemini response": {"candidates": [], "usageMetadata": GEMINI},
     "responses event": {"type": "response.completed", "response": {"usage": RESPONSES}},
@@ -125,6 +142,9 @@ def test_the_first_step_is_the_request():
         {"totalUsage": {"inputTokens": 90_000}},
         {"totalTokensIn": 90_000},
         {"requests": 3, "input_tokens": 90_000},
+        {"type": "result", "num_turns": 12, "usage": ANTHROPIC},
+        {"type": "turn.completed", "usage": RESPONSES},
+        {"response": "Done.", "stats": {"models": {}}},
     ],
 )
 def test_zeros_nulls_and_sums_give_a_reason(report):

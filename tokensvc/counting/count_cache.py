@@ -1,0 +1,33 @@
+"""Counts of the blocks that were seen lately, by their digests."""
+
+from collections.abc import Callable, Hashable
+
+from tokensvc.catalog import Profile
+from tokensvc.counting.measure import Counts
+from tokensvc.counting.speedups import RecentCache
+from tokensvc.counting.tally import Tally
+
+Counted = tuple[Counts, tuple[str, ...]]  # with the warnings that counting gave
+
+# An entry is under a kilobyte and holds no text, so a full cache takes at most about 60 MB.
+cache: RecentCache[Counted] = RecentCache(generation_size=30_000)
+
+
+def scope_of(profile: Profile) -> str:
+    """Everything in a profile on which counts depend."""
+    vocabulary = profile.vocabulary
+    return f"{profile.family} {profile.tokenizer_source} {vocabulary.file} {vocabulary.version}"
+
+
+def cached_count(identity: tuple[Hashable, ...], count: Callable[[Tally], None], profile: Profile) -> Counted:
+    key = (*identity, scope_of(profile))
+    if (counted := cache.get(key)) is None:
+        count(tally := Tally(profile))
+        counted = remember(key, tally)
+    return counted
+
+
+def remember(key: Hashable, tally: Tally) -> Counted:
+    counted = (tally.counts, tuple(tally.warnings))
+    cache.put(key, counted)
+    return counted
