@@ -4,32 +4,44 @@ import os
 import sys
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
-from statistics import fmean
 from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks.accuracy import recorded
 from benchmarks.accuracy.plot import plot_learning
+from benchmarks.accuracy.recorded import (
+    SCORE_COLUMNS,
+    Replay,
+    family_rows,
+    later_turns,
+    rival_rows,
+    score_row,
+    scored,
+    shuffled,
+    state_row,
+    uncountable_rows,
+)
 from benchmarks.accuracy.rivals import RIVALS, rival_estimates
 from benchmarks.accuracy.scenarios import Scenarios
 from benchmarks.accuracy.summarizing import BLIND_SETTING, SETTINGS, counters, play
 from benchmarks.environments import vocabulary_packages
 from benchmarks.figure import figure_table
-from benchmarks.recordings import is_scored, read_records
+from benchmarks.recordings import read_records
 from benchmarks.tables import DOCS, fill_in, table
 from tokensvc import TokenService
 
-_FILE = click.Path(exists=True, path_type=Path)
-_OURS = ("tokensvc, no feedback", "tokensvc, with feedback")
+_FILES = ("unseen.jsonl.gz", "agents.jsonl.xz", "long.jsonl.xz", "dev.jsonl.gz")
+_SHUFFLES = 5
 
 
 @click.command()
-@click.option("--recordings", type=_FILE, help="Short recorded calls, as JSON Lines.")
-@click.option("--long", type=_FILE, help="Long recorded conversations on Gemini.")
-@click.option("--gemma", type=_FILE, help="Gemma 3's tokenizer.json, for the long conversations.")
+@click.option(
+    "--recordings",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help=f"The folder that holds {', '.join(_FILES)}.",
+)
 @click.option("--simulate/--no-simulate", default=True, help="Play the simulated scenarios, for about ten minutes.")
-def main(recordings: Path | None, long: Path | None, gemma: Path | None, simulate: bool) -> None:
+def main(recordings: Path | None, simulate: bool) -> None:
     """Regenerate docs/accuracy.md. A part whose input is not given stays as it is."""
     page = DOCS / "accuracy.md"
     with TemporaryDirectory() as nothing_fetched, ProcessPoolExecutor(2) as pool:
@@ -38,41 +50,37 @@ def main(recordings: Path | None, long: Path | None, gemma: Path | None, simulat
         jobs = [pool.submit(job, vocabulary_packages()) for job in (_scenarios, _summarizing) if simulate]
         if recordings:
             fill_in(page, _recorded(recordings))
-        if long:
-            fill_in(page, _long(long, gemma))
         for job in jobs:
             fill_in(page, job.result())
     click.echo(f"Wrote {page}")
 
 
-def _recorded(path: Path) -> dict[str, str]:
-    records = read_records(path)
-    held_out, rivals = recorded.replay_held_out(records), rival_estimates(records)
-    scored = held_out.scored
-    plot_learning(scored, rivals, DOCS / "accuracy.svg")
-    unspoiled = fmean(result.error for result in held_out.without_uncountable if is_scored(result.record))
+def _recorded(folder: Path) -> dict[str, str]:
+    """Only totals of `unseen` are shown, so that nothing gets fitted to it."""
+    records = {name.partition(".")[0]: read_records(folder / name) for name in _FILES}
+    replays = {name: Replay(calls) for name, calls in records.items()}
+    scores, beside_rivals = [], []
+    for name, result in replays.items():
+        pick, title = (later_turns, f"`{name}`, later turns") if name == "agents" else (scored, f"`{name}`")
+        scores.append(score_row(f"{title}, no feedback", pick(result.no_feedback)))
+        scores.append(score_row(f"{title}, with feedback", pick(result.with_feedback)))
+        if name != "agents":
+            rivals = rival_estimates(records[name])
+            beside_rivals += rival_rows(title, scored(result.with_feedback), rivals)
+        if name == "dev":
+            plot_learning(scored(result.with_feedback), rivals, DOCS / "accuracy.svg")
+    dev = replays["dev"]
+    states = [state_row("As recorded", dev)]
+    states += (state_row(f"Shuffle {n}", Replay(shuffled(records["dev"], n))) for n in range(1, _SHUFFLES + 1))
     return {
-        "headline": figure_table(f"{len(scored):,} scored calls of {len(records):,}", recorded.headline(held_out)),
+        "scores": table(("Recordings", *SCORE_COLUMNS), scores),
+        "rivals": table(("Error", "Calls", *RIVALS, "tokensvc, no feedback", "tokensvc, with feedback"), beside_rivals),
+        "state": table(("Order of `dev`", "Mean error, counted again", "Routes over 5% off", "Drift flags"), states),
         "families": table(
-            ("Family", "Calls", "No feedback", "With feedback", "Bound held"), recorded.family_rows(scored)
+            ("Family", "Calls", "No feedback", "With feedback", "Bound held"), family_rows(scored(dev.with_feedback))
         ),
-        "rivals": table(("Mean error", "Calls", *RIVALS, *_OURS), recorded.rival_rows(scored, rivals)),
-        "uncountable": table(
-            ("The body does not show", "Calls", "Median error", "Median margin", "Bound held"),
-            recorded.uncountable_rows(held_out),
-        )
-        + f"\n\nThe scored set's mean error is {fmean(r.error for r in scored):.2%} with these reports replayed, "
-        f"and {unspoiled:.2%} with them left out.",
+        "uncountable": table(("The body does not show", *SCORE_COLUMNS), uncountable_rows(dev.with_feedback)),
     }
-
-
-def _long(path: Path, gemma: Path | None) -> dict[str, str]:
-    records = read_records(path)
-    figures, results = recorded.long_figures(records, gemma)
-    rivals = table(
-        ("Mean error", "Calls", *RIVALS, *_OURS), list(recorded.rival_rows(results, rival_estimates(records)))[1:]
-    )
-    return {"long": f"{figure_table(f'{len(records)} long calls', figures)}\n\n{rivals}"}
 
 
 def _scenarios(vocabularies: Path) -> dict[str, str]:

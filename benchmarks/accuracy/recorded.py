@@ -1,19 +1,18 @@
-"""Scores on recorded calls."""
+"""Scores on recorded calls. A whole file meets one database with the shipped priors, and every call is reported."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
-from pathlib import Path
-from statistics import fmean, median, quantiles
-from tempfile import TemporaryDirectory
+from random import Random
+from statistics import fmean, median
 
 from benchmarks.accuracy.rivals import RivalEstimates
-from benchmarks.figure import Figure
 from benchmarks.recordings import Record, Replayed, is_scored, replay
-from scripts.fit_priors import fit_priors
+from benchmarks.simulation import texts
 from tokensvc import TokenService
+from tokensvc.logs.calls import Call
 
+SCORE_COLUMNS = ("Calls", "Mean error", "Median error", "Bound held", "Median margin")
 _FAMILIES = {
     "gpt-oss": "gpt-oss",
     "OpenAI": r"gpt-|(^|/)o\d",
@@ -26,113 +25,91 @@ _FAMILIES = {
     "Llama": "llama",
     "Other": "",
 }
-_SETTLED_REPORTS = 10
+_PLAIN_PROMPT_CHARACTERS = 230_000  # about 50,000 tokens
+_FAR_FROM_RAW = 0.05
 
 
-@dataclass(frozen=True)
-class HeldOut:
-    everything: list[Replayed]
-    without_uncountable: list[Replayed]
+class Replay:
+    """One file's calls: counted on an empty database, counted before each report, and counted after them all."""
 
-    @property
-    def scored(self) -> list[Replayed]:
-        return [result for result in self.everything if is_scored(result.record)]
-
-
-def replay_held_out(records: list[Record]) -> HeldOut:
-    """Each source meets an empty database, and priors that were fitted on the other sources only."""
-    held_out = HeldOut([], [])
-    with TemporaryDirectory() as folder:
-        for number, source in enumerate(dict.fromkeys(record["source"] for record in records)):
-            priors = Path(folder) / f"{number}.json"
-            fit_priors([record for record in records if record["source"] != source], priors)
-            own = [record for record in records if record["source"] == source]
-            with TokenService(":memory:", priors=priors) as service:
-                held_out.everything.extend(replay(service, own))
-            with TokenService(":memory:", priors=priors) as service:
-                held_out.without_uncountable.extend(replay(service, (r for r in own if r["countable"])))
-    return held_out
-
-
-def headline(held_out: HeldOut) -> Iterator[Figure]:
-    scored = held_out.scored
-    errors = [result.error for result in scored]
-    yield Figure.at_most("No feedback: mean error", fmean(r.raw_error for r in scored), 0.03)
-    yield Figure.at_most("With feedback: mean error", fmean(errors), 0.012)
-    yield Figure.at_most("With feedback: 90th percentile", quantiles(errors, n=10)[-1], 0.02)
-    yield Figure.at_most("Later turns: mean error", fmean(r.error for r in scored if r.record["turn"]), 0.005)
-    chat = [r for r in scored if r.record["format"] == "openai-chat" and re.search(r"gpt-4(o|\.1)", r.record["model"])]
-    exact = fmean(r.count.raw == r.reported for r in chat)
-    yield Figure.at_least("GPT-4o and 4.1 in chat format, no feedback: exact to the token", exact, 0.85)
-    yield Figure.at_least("`tokens` is at least the reported size", _bound_held(scored), 0.99)
-    margin = median(r.count.tokens / r.reported - 1 for r in scored if r.earlier_reports >= _SETTLED_REPORTS)
-    yield Figure.at_most(f"… with a median margin, after {_SETTLED_REPORTS} reports, of", margin, 0.03)
-    for tag, name, goal in (("image", "images", 0.03), ("document", "PDFs and other documents", 0.15)):
-        own = [r.raw_error for r in held_out.everything if r.record["countable"] and tag in r.record["tags"]]
-        yield Figure.at_most(f"{len(own)} countable requests with {name}, no feedback: median error", median(own), goal)
-
-
-def family_rows(scored: list[Replayed]) -> Iterator[list[str]]:
-    for name, results in _by_family(scored):
-        ours = [fmean(r.raw_error for r in results), fmean(r.error for r in results)]
-        yield [name, f"{len(results):,}", *_percent(ours), f"{_bound_held(results):.1%}"]
-
-
-def rival_rows(scored: list[Replayed], rivals: RivalEstimates) -> Iterator[list[str]]:
-    shared = [result for result in scored if result.record["id"] in rivals]
-    for name, results in [("**All**", shared), *_by_family(shared)]:
-        yield [name, f"{len(results):,}", *_percent(_errors_beside_rivals(results, rivals))]
-
-
-def uncountable_rows(held_out: HeldOut) -> Iterator[list[str]]:
-    by_reason = defaultdict(list)
-    for result in held_out.everything:
-        reasons = result.record.get("why_not") or []
-        for reason in [reasons] if isinstance(reasons, str) else reasons:
-            by_reason[reason].append(result)
-    for reason in ("encrypted_reasoning", "server_tool", "file_reference", "remote_url", "audio_video", "server_state"):
-        if results := [result for result in by_reason[reason] if result.reported]:
-            error, margin = (
-                median(r.error for r in results),
-                median(r.count.tokens / r.count.estimate - 1 for r in results),
-            )
-            name = reason.replace("_", " ").capitalize()
-            yield [name, f"{len(results):,}", f"{error:.1%}", f"{margin:.0%}", f"{_bound_held(results):.0%}"]
-
-
-def long_figures(records: list[Record], gemma: Path | None) -> tuple[list[Figure], list[Replayed]]:
-    with TokenService(":memory:") as service:
-        results = list(replay(service, records))
-    figures = [
-        Figure.at_most("Stand-in tokenizer, no feedback: mean error", fmean(r.raw_error for r in results), 0.025),
-        Figure.at_most("Stand-in tokenizer, with feedback: mean error", fmean(r.error for r in results), 0.003),
-    ]
-    if gemma:
+    def __init__(self, records: list[Record]) -> None:
         with TokenService(":memory:") as service:
-            for gateway, model in {(record["provider"], record["model"]) for record in records}:
-                service.override_model(model, gateway, tokenizer=str(gemma))
-            real = list(replay(service, records))
-        figures += [
-            Figure.at_most("Gemma 3's tokenizer, no feedback: mean error", fmean(r.raw_error for r in real), 0.01),
-            Figure.at_most("Gemma 3's tokenizer, with feedback: mean error", fmean(r.error for r in real), 0.003),
-        ]
-    return figures, results
+            self.no_feedback = _count_all(service, records)
+            self.with_feedback = list(replay(service, records))
+            self.afterwards = _count_all(service, records)
+            self.plain_factors = _plain_factors(service)
+            self.drift_flags = sum(route.drift is not None for route in service.iter_calibrations())
 
 
-def _errors_beside_rivals(results: list[Replayed], rivals: RivalEstimates) -> list[float]:
-    rows = [[*map(r.error_of, rivals[r.record["id"]]), r.raw_error, r.error] for r in results]
-    return [fmean(column) for column in zip(*rows, strict=True)]
+def scored(results: list[Replayed]) -> list[Replayed]:
+    return [result for result in results if is_scored(result.record)]
 
 
-def _family(result: Replayed) -> str:
-    return next(name for name, pattern in _FAMILIES.items() if re.search(pattern, result.record["model"].lower()))
+def later_turns(results: list[Replayed]) -> list[Replayed]:
+    """All but each conversation's first call in the file."""
+    first: dict[str, Replayed] = {}
+    return [result for result in results if first.setdefault(result.record["conversation"], result) is not result]
 
 
-def _by_family(results: list[Replayed]) -> list[tuple[str, list[Replayed]]]:
+def score_row(name: str, results: list[Replayed]) -> list[str]:
+    errors = [result.error for result in results]
+    margin = median(result.count.tokens / result.reported - 1 for result in results)
+    return [name, f"{len(results):,}", *_percent([fmean(errors), median(errors), _bound_held(results), margin])]
+
+
+def state_row(name: str, result: Replay) -> list[str]:
+    """What a file leaves behind."""
+    far = [route for route, factor in result.plain_factors.items() if abs(factor - 1) > _FAR_FROM_RAW]
+    error = fmean(each.error for each in scored(result.afterwards))
+    named = f": {', '.join(far)}" if far else ""
+    return [name, f"{error:.2%}", f"{len(far)} of {len(result.plain_factors)}{named}", str(result.drift_flags)]
+
+
+def shuffled(records: list[Record], seed: int) -> list[Record]:
+    """The conversations in another order, each with its turns in their own."""
+    conversations = defaultdict(list)
+    for record in records:
+        conversations[record["conversation"]].append(record)
+    order = Random(seed).sample(list(conversations), len(conversations))
+    return [record for conversation in order for record in conversations[conversation]]
+
+
+def family_rows(results: list[Replayed]) -> Iterator[list[str]]:
     groups = defaultdict(list)
     for result in results:
-        groups[_family(result)].append(result)
-    return sorted(groups.items(), key=lambda group: -len(group[1]))
+        model = result.record["model"].lower()
+        groups[next(name for name, pattern in _FAMILIES.items() if re.search(pattern, model))].append(result)
+    for name, own in sorted(groups.items(), key=lambda group: -len(group[1])):
+        errors = [fmean(r.raw_error for r in own), fmean(r.error for r in own), _bound_held(own)]
+        yield [name, f"{len(own):,}", *_percent(errors)]
+
+
+def rival_rows(name: str, results: list[Replayed], rivals: RivalEstimates) -> Iterator[list[str]]:
+    shared = [result for result in results if result.record["id"] in rivals]
+    errors = [[*map(r.error_of, rivals[r.record["id"]]), r.raw_error, r.error] for r in shared]
+    for statistic, average in (("mean", fmean), ("median", median)):
+        yield [f"{name}, {statistic}", f"{len(shared):,}", *_percent(map(average, zip(*errors, strict=True)))]
+
+
+def uncountable_rows(results: list[Replayed]) -> Iterator[list[str]]:
+    for reason in ("encrypted_reasoning", "server_tool", "file_reference", "remote_url", "audio_video", "server_state"):
+        if own := [r for r in results if r.reported and reason in (r.record.get("why_not") or ())]:
+            yield score_row(reason.replace("_", " ").capitalize(), own)
+
+
+def _count_all(service: TokenService, records: list[Record]) -> list[Replayed]:
+    return [Replayed(record, Call.of(record).count(service), 0) for record in records]
+
+
+def _plain_factors(service: TokenService) -> dict[str, float]:
+    """`estimate` ÷ `raw` for a long prompt of prose, on each route that has the model's own tokenizer."""
+    request = {"messages": [{"role": "user", "content": texts.prose(Random(0), _PLAIN_PROMPT_CHARACTERS)}]}
+    factors = {}
+    for route in service.list_calibrations().calibrations:
+        if service.get_model(route.model, route.gateway).sources.tokenizer == "catalog":
+            count = service.count(model=route.model, gateway=route.gateway, request=request)
+            factors[f"`{route.model}` on `{route.gateway}`"] = count.factor
+    return factors
 
 
 def _bound_held(results: list[Replayed]) -> float:

@@ -18,8 +18,8 @@ RivalEstimates = dict[str, tuple[float, float, float]]
 
 
 def rival_estimates(records: list[Record]) -> RivalEstimates:
-    """For the scored records that LiteLLM can count. The ratio is kept per source and route, and learns from scored
-    records alone, because tiny and uncountable ones would spoil it."""
+    """For the scored records that LiteLLM can count. The ratio is kept per route, and learns from scored records
+    alone, because tiny and uncountable ones would spoil it."""
     records = [record for record in records if is_scored(record) and record["format"] in _FORMATS]
     run = subprocess.run(
         [litellm_programs() / "python", "-P", Path(__file__).with_name("litellm_counts.py")],
@@ -30,10 +30,10 @@ def rival_estimates(records: list[Record]) -> RivalEstimates:
         check=True,
     )
     estimates: RivalEstimates = {}
-    ratios: dict[tuple[str, str, str], float] = {}
+    ratios: dict[tuple[str, str], float] = {}
     for record, count in zip(records, json.loads(run.stdout.splitlines()[-1]), strict=True):
         if count:
-            route = record["source"], record["provider"], record["model"]
+            route = record["provider"], record["model"]
             characters = sum(map(len, _texts([record["request"].get(key) for key in ("system", "messages")])))
             characters += len(json.dumps(tools)) if (tools := record["request"].get("tools")) else 0
             estimates[record["id"]] = characters / 4, count, count * ratios.get(route, 1.0)
