@@ -25,7 +25,6 @@ from benchmarks.accuracy.rivals import RIVALS, rival_estimates
 from benchmarks.accuracy.scenarios import Scenarios
 from benchmarks.accuracy.summarizing import BLIND_SETTING, SETTINGS, counters, play
 from benchmarks.environments import vocabulary_packages
-from benchmarks.figure import figure_table
 from benchmarks.recordings import read_records
 from benchmarks.tables import DOCS, fill_in, table
 from tokensvc import TokenService
@@ -59,7 +58,8 @@ def _recorded(folder: Path) -> dict[str, str]:
     """Only totals of `unseen` are shown, so that nothing gets fitted to it."""
     records = {name.partition(".")[0]: read_records(folder / name) for name in _FILES}
     replays = {name: Replay(calls) for name, calls in records.items()}
-    scores, beside_rivals = [], []
+    scores: list[list[str]] = []
+    beside_rivals: list[list[str]] = []
     for name, result in replays.items():
         pick, title = (later_turns, f"`{name}`, later turns") if name == "agents" else (scored, f"`{name}`")
         scores.append(score_row(f"{title}, no feedback", pick(result.no_feedback)))
@@ -86,7 +86,7 @@ def _recorded(folder: Path) -> dict[str, str]:
 def _scenarios(vocabularies: Path) -> dict[str, str]:
     sys.path.append(str(vocabularies))
     with TokenService(":memory:") as service:
-        return {"scenarios": figure_table("Simulated", Scenarios(service, "qwen", "tekken").run())}
+        return {"scenarios": table(("Simulated", "Measured"), Scenarios(service, "qwen", "tekken").run())}
 
 
 def _summarizing(vocabularies: Path) -> dict[str, str]:

@@ -47,7 +47,7 @@ async def _speed(folder: Path) -> AsyncIterator[Ratio]:
         ):
             async for figure in part:
                 yield figure
-    for part in (ratios.launch(folder), growth.database_size(folder)):
+    for part in (ratios.launch(folder), growth.database_size(folder), growth.conversations(folder)):
         async for figure in part:
             yield figure
 

@@ -1,9 +1,10 @@
 """How time grows with the request and the database."""
 
 import sqlite3
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from contextlib import closing
-from itertools import islice
+from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 
 from benchmarks.speed import servers
@@ -57,6 +58,30 @@ async def database_size(folder: Path) -> AsyncIterator[Ratio]:
 
     full, empty = await in_turns(lambda _: launch(million), lambda _: launch(folder / "empty.db"), rounds=3)
     yield ratio("A million stored reports: launch to first count ÷ that with none", full, empty, "s")
+
+
+async def conversations(folder: Path) -> AsyncIterator[Ratio]:
+    """Each conversation has been reported once, and they are then counted and reported in turn."""
+
+    def calls(path: str, number: int) -> Iterator[bytes]:
+        bodies = ({"model": GPT, "messages": conversation(n, 3, 300), "prompt_tokens": 500} for n in range(number))
+        return cycle([http_post(path, body) for body in bodies])
+
+    async with servers.tokensvc(folder / "many.db") as many, servers.tokensvc(folder / "few.db") as few:
+        sizes = ((many, 5000), (few, 200))
+        for server, number in sizes:
+            async with Connection(server.port) as connection:
+                for report in islice(calls("/feedback/usage", number), number):
+                    await connection.send(report)
+        for name, path in (("count", "/count"), ("report", "/feedback/usage")):
+            contestants = (partial(_rate, server.port, calls(path, number)) for server, number in sizes)
+            more, fewer = await in_turns(*contestants)
+            yield ratio(f"5,000 conversations on one route: {name} rate ÷ that with 200", more, fewer, "a second")
+        yield ratio("… memory ÷ that with 200", many.megabytes, few.megabytes, "MB")
+
+
+async def _rate(port: int, requests: Iterator[bytes], _round: int) -> float:
+    return await rate(port, requests, ROUND_SECONDS)
 
 
 def _names(routes: int) -> tuple[str, ...]:

@@ -99,7 +99,7 @@ def test_auto_says_what_helps_when_a_summary_cannot(service, body, remedy):
 
 
 def test_auto_asks_for_a_summary_that_averts_a_refusal_and_then_stops(service):
-    system = {"role": "system", "content": words(1800)}
+    system = {"role": "system", "content": words(1400)}
     assert service.check_summarize(request=request([system, *chat(99)]), context_window=2000).reason == "over"
     assert service.check_summarize(request=request([system, *chat(3)]), context_window=2000).reason == "cannot_help"
 

@@ -123,13 +123,14 @@ def test_reports_that_say_nothing_about_the_size_are_set_aside(service, fields, 
     assert calibration.observations[0].reason == receipt.reason
 
 
-def test_a_doubled_report_is_set_aside(service):
+def test_an_odd_report_is_set_aside_for_the_route_and_anchors_its_own_conversation(service):
     teach(service, lambda raw: raw + 500)
     [receipt] = teach(service, lambda raw: 2 * (raw + 500), sizes=[5000], first_seed=0)
 
     assert not receipt.accepted
-    same = count(service, chat(5000))
-    assert same.estimate == same.raw + 500
+    assert count(service, chat(5000, 10, 10)).estimate == pytest.approx(receipt.prompt_tokens + 28, abs=5)
+    other = count(service, chat(5000, seed=1))
+    assert other.estimate == other.raw + 500
 
 
 def test_a_silent_cap_is_not_learned(service):
@@ -160,7 +161,7 @@ def test_drift_is_flagged_and_old_anchors_are_dropped(service, clock, changed):
     teach(service, lambda raw: raw + 500, sizes=range(500, 9000, 400))
     assert service.get_calibration(MODEL).drift is None
 
-    teach(service, changed, sizes=(4000, 700, 9000, 2000, 5000), first_seed=0)
+    teach(service, changed, sizes=(4000, 700, 9000, 2000, 5000, 1200, 7000, 3000), first_seed=0)
 
     assert service.get_calibration(MODEL).drift.at == clock.milliseconds
     old_prompt = count(service, chat(500, seed=100))
@@ -270,3 +271,90 @@ def test_a_gateway_that_wobbles_by_a_percent_has_not_drifted(service, seed):
     converse(service, range(1, 41), lambda raw: raw * random.gauss(1, 0.01))
 
     assert service.get_calibration(MODEL).drift is None
+
+
+def test_drift_can_be_taken_back(service):
+    for round_number, hidden in enumerate((0, 3000, 0)):
+        teach(service, lambda raw, hidden=hidden: raw + hidden, range(1000, 9000, 1000), first_seed=10 * round_number)
+
+        unseen = count(service, chat(2000, seed="unseen"))
+        assert unseen.estimate == unseen.raw + hidden
+    assert service.get_calibration(MODEL).drift.offset_before == 3000
+
+
+def test_a_few_small_reports_are_no_drift_for_long_prompts(service):
+    teach(service, lambda raw: raw)
+    for seed, (size, reported) in enumerate([(300, 1150), (380, 860), (25, 245), (60, 280), (5, 30), (70, 90)]):
+        service.report_usage(model=MODEL, request=chat(size, seed=seed), prompt_tokens=reported)
+
+    assert count(service, chat(11_000)).factor == pytest.approx(1, abs=0.03)
+    assert service.get_calibration(MODEL).drift is None
+
+
+def with_tool(name, request):
+    return {**request, "tools": [{"type": "function", "function": {"name": name, "description": words(200, name)}}]}
+
+
+def test_a_prompt_that_comes_with_tools_is_an_offset_of_those_requests_alone(service):
+    for seed, size in enumerate((100, 3000, 500, 8000)):
+        for request, hidden in ((chat(size, seed=seed), 0), (with_tool("a", chat(size, seed=seed + 50)), 4000)):
+            service.report_usage(model=MODEL, request=request, prompt_tokens=count(service, request).raw + hidden)
+
+    plain, same, other = (count(service, r) for r in (chat(900), with_tool("a", chat(900)), with_tool("b", chat(900))))
+    assert plain.estimate == plain.raw
+    assert [same.estimate - same.raw, other.estimate - other.raw] == pytest.approx([4000, 4000], abs=5)
+    assert service.get_calibration(MODEL).factor == 1
+
+
+def test_thinking_blocks_do_not_stop_a_route_from_learning_its_offset(service):
+    def request(seed):
+        thinking = {"type": "thinking", "thinking": words(80, seed), "signature": "c2ln" * 300}
+        [question, _, answer] = chat(200, 1, 300, seed=seed)["messages"]
+        return {
+            "model": "claude-opus-4-5",
+            "messages": [question, {"role": "assistant", "content": [thinking]}, answer],
+        }
+
+    for seed in range(3):
+        service.report_usage(request=request(seed), prompt_tokens=service.count(request=request(seed)).raw + 18_000)
+
+    unseen = service.count(request=request(9))
+    assert unseen.estimate == pytest.approx(unseen.raw + 18_000, rel=0.01)
+
+
+def test_a_conversation_keeps_its_offset_when_an_early_reminder_is_rewritten(service):
+    teach(service, lambda raw: raw + 25_000)
+    first = chat(5000)
+    service.report_usage(model=MODEL, request=first, prompt_tokens=19_000)
+
+    second = chat(5000, 50, 50)
+    second["messages"][0]["content"] += " Today is Tuesday."
+    assert count(service, second).estimate == pytest.approx(19_110, abs=30)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_thousands_of_interleaved_conversations_all_anchor(service, seed):
+    random = Random(seed)
+    hidden = [random.randrange(3000) for _ in range(5000)]
+
+    def request(number, turns):
+        return {"messages": [{"role": ("user", "assistant")[n % 2], "content": f"{number} {n}"} for n in range(turns)]}
+
+    service.report_usages(
+        {"model": MODEL, "request": request(n, 1), "prompt_tokens": 50 + hidden[n]} for n in range(5000)
+    )
+
+    counts = service.count_batch(model=MODEL, items=[{"request": request(n, 3)} for n in range(5000)]).results
+    assert {each.basis for each in counts} == {"anchored"}
+    assert [each.estimate for each in counts] == pytest.approx([65 + tokens for tokens in hidden], abs=3)
+
+
+def test_a_long_conversation_holds_one_place_among_the_anchors(service, monkeypatch):
+    monkeypatch.setattr("tokensvc.calibration.anchors.MOST_ANCHORS", 3)
+    service.report_usage(model=MODEL, request=chat(100, seed="old"), prompt_tokens=107)
+    for turns in range(1, 150):
+        service.report_usage(model=MODEL, request=chat(*[5] * turns), prompt_tokens=3 + 9 * turns)
+    assert count(service, chat(100, 5, seed="old")).basis == "anchored"
+
+    teach(service, lambda raw: raw, sizes=[20] * 130)
+    assert count(service, chat(100, 5, seed="old")).basis == "learned"

@@ -115,13 +115,13 @@ def test_a_refused_request_without_messages_is_extended_by_nothing(service):
 
 
 @pytest.mark.parametrize("reported", [0, 30_000])
-def test_a_larger_success_ends_a_limit_even_if_its_size_is_set_aside(service, reported):
+def test_a_report_that_is_set_aside_lifts_no_limit(service, reported):
     teach(service, lambda raw: raw)
     refuse(service, chat(12_500), too_long(12_507, 12_000))
 
     assert not service.report_usage(model=MODEL, request=chat(15_000, seed=1), prompt_tokens=reported).accepted
 
-    assert count(service, chat(12_500)).fits
+    assert service.get_model(MODEL).max_input_tokens == 12_000
 
 
 def test_a_doubled_report_does_not_end_a_limit(service):
@@ -174,7 +174,7 @@ def test_a_success_with_less_reserved_output_does_not_end_a_refusal(service):
     assert not count(service, chat(7000, max_tokens=4000)).fits
 
 
-def test_an_override_ends_refusals_and_a_newer_refusal_beats_the_override(service):
+def test_an_override_ends_refusals_and_is_a_ceiling_for_later_ones(service):
     refuse(service, chat(8000), too_long(8007, 8000))
 
     service.override_model(MODEL, max_input_tokens=50_000)
@@ -183,6 +183,10 @@ def test_an_override_ends_refusals_and_a_newer_refusal_beats_the_override(servic
 
     refuse(service, None, too_long(40_000, 30_000))
     assert service.get_model(MODEL).max_input_tokens == 30_000
+
+    refuse(service, None, too_long(95_000, 90_000))
+    model = service.get_model(MODEL)
+    assert (model.max_input_tokens, model.sources.max_input_tokens) == (50_000, "override")
 
 
 def test_an_editors_limit_serves_only_when_no_other_is_known(service):
@@ -230,7 +234,7 @@ def test_inflation_is_for_one_clients_fragments(service):
 
     assert (fragment(service, client="a").tokens, fragment(service, client="a").basis) == (1500, "overflow")
     assert (fragment(service, client="b").tokens, fragment(service).tokens) == (1000, 1000)
-    assert count(service, chat(1000), client="a").tokens < 1200
+    assert count(service, chat(1000), client="a").tokens == count(service, chat(1000), client="b").tokens
 
 
 def test_inflation_ends_after_fifteen_minutes(service, clock):
@@ -274,3 +278,54 @@ def test_a_refusal_by_raw_count_marks_that_request(service):
     refuse(service, None, raw=count(service, chat(900)).raw)
 
     assert count(service, chat(900)).basis == "overflow"
+
+
+def limits(service, *clients):
+    return [service.get_model(MODEL, client=client).max_input_tokens for client in clients]
+
+
+@pytest.mark.parametrize(
+    ("error", "limit"), [("This model's maximum context length is 8192 tokens", 8192), (NO_NUMBERS, 8556)]
+)
+def test_a_stray_refusal_binds_its_own_client_until_a_second_confirms_it(service, error, limit):
+    succeed(service, chat(20_000, seed=1), client="team")
+
+    refuse(service, chat(9000), error, client="a")
+    refuse(service, chat(9000), error, client="a")
+    assert limits(service, "a", "b", None) == [limit, 128_000, 128_000]
+    assert [count(service, chat(9000), client=client).fits for client in "ab"] == [False, True]
+
+    refuse(service, chat(9000, seed=2), error, client="b")
+    assert limits(service, "a", "b", None) == [limit] * 3
+
+
+def test_a_refusal_binds_the_route_when_nothing_larger_has_succeeded_for_an_hour(service, clock):
+    succeed(service, chat(20_000), client="team")
+    clock.advance(hours=1)
+
+    refuse(service, None, too_long(9000, 8192), client="a")
+
+    assert limits(service, "a", "b") == [8192, 8192]
+
+
+def test_anothers_success_frees_the_route_and_only_its_own_frees_the_refused_client(service):
+    refuse(service, None, too_long(9000, 8192), client="a")
+
+    succeed(service, chat(10_000), client="b")
+    assert limits(service, "a", "b", "c") == [8192, 128_000, 128_000]
+
+    succeed(service, chat(10_000, seed=1), client="a")
+    assert limits(service, "a") == [128_000]
+
+
+def test_a_higher_limit_from_another_client_lifts_nothing(service):
+    refuse(service, None, too_long(61_000, 60_000), client="a")
+    refuse(service, None, too_long(210_000, 200_000), client="b")
+
+    assert limits(service, "a", "c") == [60_000, 60_000]
+
+
+def test_no_limit_is_guessed_from_a_small_request(service):
+    refuse(service, chat(900))
+
+    assert limits(service, None) == [128_000]

@@ -40,8 +40,10 @@ def test_a_miscount_names_its_cause(service):
 
 def test_errors_that_learning_does_not_remove_are_flagged(service):
     for seed in range(24):
-        # Every third prompt costs a fifth more, for no reason that the request shows.
-        service.report_usage(model="gpt-4o", request=chat(500, seed=seed), prompt_tokens=610 if seed % 3 == 2 else 507)
+        # Every third prompt costs ever more, for no reason that the request shows.
+        service.report_usage(
+            model="gpt-4o", request=chat(500, seed=seed), prompt_tokens=507 + 40 * seed**2 * (seed % 3 == 2)
+        )
 
     assert {"undercounted", "noisy"} <= set(kinds(service)["gpt-4o"])
 

@@ -7,17 +7,21 @@ from pathlib import Path
 
 import pytest
 
-from tests.prompts import chat
+from tests.prompts import chat, words
 from tokensvc import TokenService
 
 ROUTE = {"model": "gpt-4o", "gateway": "office"}
 
 
+def restore(dump, database):
+    with closing(sqlite3.connect(database)) as connection:
+        connection.executescript(gzip.decompress(dump.read_bytes()).decode())
+
+
 @pytest.mark.parametrize("dump", sorted(Path(__file__).with_name("releases").iterdir()), ids=lambda path: path.name)
 @pytest.mark.parametrize("priors", [None, "{}"], ids=["shipped priors", "other priors"])
 def test_what_a_release_stored_opens_whole(dump, priors, database, clock, tmp_path):
-    with closing(sqlite3.connect(database)) as connection:
-        connection.executescript(gzip.decompress(dump.read_bytes()).decode())
+    restore(dump, database)
     (tmp_path / "priors.json").write_text(priors or "")
 
     with TokenService(database, clock=clock, priors=priors and tmp_path / "priors.json") as service:
@@ -37,3 +41,17 @@ def test_what_a_release_stored_opens_whole(dump, priors, database, clock, tmp_pa
         usage = {"type": "assistant.usage", "data": {"model": "m", "cacheReadTokens": 0}}
         [notice] = service.observe_events("chat", events=[{"type": "assistant.turn_start", "data": {}}, usage]).notices
         assert notice.fall == 9000
+
+
+def test_what_the_first_learner_got_wrong_is_refitted_and_its_anchors_stay(database, clock):
+    """On `gpt-4o`, five small reports were taken for drift. On `o3`, the anchor is older than all observations."""
+    restore(Path(__file__).with_name("mislearned-0002.sql.gz"), database)
+
+    for _ in ("refitted", "read back"):
+        with TokenService(database, clock=clock) as service:
+            rows = service.list_calibrations().calibrations
+            assert [(row.factor, row.drift) for row in rows] == [(1, None)] * 2
+            assert service.count(model="gpt-4o", request=chat(11_000)).factor == pytest.approx(1, abs=0.03)
+            assert service.count(model="gpt-4o", text=words(1000)).tokens == 1000
+            anchored = service.count(model="o3", request=chat(2000, 10, 10))
+            assert (anchored.basis, anchored.estimate) == ("anchored", 2428)

@@ -16,14 +16,14 @@ from tokensvc.schemas.replies import CalibrationDetail, CalibrationList, ModelIn
 _GATEWAY = ("gateway",)
 
 
-@get("/models/{model:path}", opt={"access": "read", "query": _GATEWAY})
+@get("/models/{model:path}", opt={"access": "read", "query": (*_GATEWAY, "client")})
 async def get_model(request: HttpRequest) -> ModelInfo:
     """Show a route's tokenizer and limits, and where each came from."""
-    service, route = service_of(request), _route(request)
+    service, route, client = service_of(request), _route(request), request.query_params.get("client")
     # Editors ask this for their budget, so it must not queue behind reads that wait for the database.
     if service.is_loaded(*route):
-        return service.get_model(*route)
-    return await lanes.reading.run(lambda: service.get_model(*route))
+        return service.get_model(*route, client=client)
+    return await lanes.reading.run(lambda: service.get_model(*route, client=client))
 
 
 @put("/models/{model:path}", opt={"body": OverrideFields, "query": _GATEWAY})

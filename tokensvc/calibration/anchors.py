@@ -1,86 +1,65 @@
-"""Reported prompts, found again by the digests of what they share with a new one."""
+"""Each conversation's last report, found again by the digests of its messages."""
 
-from collections.abc import Iterator
 from functools import cached_property
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from tokensvc.calibration.sample import Extent, Sample, Stretch
-from tokensvc.calibration.terms import Array
+from tokensvc.calibration.point import Point
 
-MOST_ANCHORS = 256
-
-
-class Anchor(Struct, frozen=True, array_like=True, gc=False):
-    reported: int
-    terms: Array
-    extent: Extent
-    heads: tuple[int, int, int]  # digests of the overhead, the tools and the system text
-    head: int
-    prefixes: tuple[int, ...]
-
-    @classmethod
-    def of(cls, sample: Sample, terms: Array, reported: int) -> "Anchor":
-        heads = (sample.overhead.digest, sample.tools.digest, sample.system.digest)
-        return cls(reported, terms, sample.extent, heads, sample.head, tuple(p.digest for p in sample.prefixes))
-
-    def shared_with(self, sample: Sample) -> Extent:
-        """Messages count as shared even when the system text before them changed: agents rewrite it every turn."""
-        shared = next((p for p in reversed(sample.prefixes) if p.digest in self.prefixes), Stretch()).extent
-        for digest, stretch in zip(self.heads, (sample.overhead, sample.tools, sample.system), strict=True):
-            if digest == stretch.digest:
-                shared = shared.plus(stretch.extent)
-        return shared
-
-    def keys(self) -> Iterator[int]:
-        yield from (key for key in (self.heads[1], self.head) if key)
-        for prefix in self.prefixes:
-            yield prefix
-            yield prefix ^ self.head
-        yield self.identity
-
-    @property
-    def identity(self) -> int:
-        return _whole(self.heads[0], self.head, self.prefixes[-1] if self.prefixes else 0)
+MOST_ANCHORS = 8192
+_MOST_RECENT = 128
+_KEPT_PREFIXES = 4  # so that a request still finds its anchor after the last few messages were rewritten
 
 
-class Anchors(Struct, frozen=True, dict=True):
-    newest_last: tuple[Anchor, ...] = ()
+class _Index(Struct, frozen=True, dict=True):
+    newest_last: tuple[Point, ...] = ()
 
     @cached_property
-    def index(self) -> dict[int, Anchor]:
-        return {key: anchor for anchor in self.newest_last for key in anchor.keys()}  # noqa: SIM118
-
-    def candidates(self, sample: Sample) -> list[Anchor]:
-        """Those that share the most first."""
-        head, index = sample.head, self.index
-        keys = [_whole(sample.overhead.digest, head, prefix.digest) for prefix in reversed(sample.prefixes)]
-        groups = [
-            keys or [_whole(sample.overhead.digest, head, 0)],
-            [prefix.digest ^ head for prefix in reversed(sample.prefixes)],
-            [prefix.digest for prefix in reversed(sample.prefixes)],
-            [head, sample.tools.digest],
-        ]
-        found = (next((index[key] for key in group if key in index), None) for group in groups)
-        return list({id(anchor): anchor for anchor in found if anchor is not None}.values())
-
-    def adding(self, anchor: Anchor) -> "Anchors":
-        index = self.index.copy()
-        kept = self.newest_last
-        dropped = index.get(anchor.identity) or (kept[0] if len(kept) >= MOST_ANCHORS else None)
-        if dropped is not None:
-            kept = tuple(other for other in kept if other is not dropped)
-            for key in dropped.keys():  # noqa: SIM118
-                if index.get(key) is dropped:
-                    del index[key]
-        index.update(dict.fromkeys(anchor.keys(), anchor))
-        anchors = Anchors((*kept, anchor))
-        # Rebuilding the index would cost more than the rest of a report. The same prompt keeps its old keys, so
-        # the result is the one that a rebuild gives.
-        if dropped is None or dropped is self.newest_last[0] or dropped.prefixes == anchor.prefixes:
-            anchors.__dict__["index"] = index
-        return anchors
+    def by_key(self) -> dict[int, Point]:
+        by_key = {digest: anchor for anchor in self.newest_last for digest, _ in anchor.prefixes}
+        return by_key | {_key(anchor, anchor.messages): anchor for anchor in self.newest_last}
 
 
-def _whole(overhead: int, head: int, messages: int) -> int:
-    return (overhead << 1) ^ head ^ messages
+class Anchors(Struct, frozen=True):
+    """Immutable, so a report copies only the few recent ones. They join the settled ones in batches."""
+
+    settled: _Index = _Index()
+    recent: _Index = _Index()
+
+    @classmethod
+    def of(cls, newest_last: list[Point]) -> "Anchors":
+        last_turns = {anchor.conversation: anchor for anchor in newest_last}
+        kept = [anchor for anchor in newest_last if last_turns[anchor.conversation] is anchor]
+        return cls(_Index(tuple(kept[-MOST_ANCHORS:])))
+
+    def all(self) -> list[Point]:
+        return [*self.settled.newest_last, *self.recent.newest_last]
+
+    def get(self, key: int) -> Point | None:
+        return self.recent.by_key.get(key) or self.settled.by_key.get(key)
+
+    def find(self, request: Point) -> Point | None:
+        """The report that shares the most messages with it, provided that the two are one conversation."""
+        for digest, _ in reversed(request.prefixes):
+            if anchor := self.get(_key(request, digest)):
+                return anchor
+            if anchor := self.get(digest):
+                is_later_turn = digest == anchor.messages != request.messages
+                is_alike = (anchor.tools, anchor.settings) == (request.tools, request.settings)
+                if is_later_turn or (is_alike and 2 * request.shared_with(anchor) > anchor.content):
+                    return anchor
+        return None
+
+    def adding(self, report: Point) -> "Anchors":
+        if not report.prefixes:
+            return self
+        anchor = replace(report, prefixes=report.prefixes[-_KEPT_PREFIXES:])
+        if len(self.recent.newest_last) >= _MOST_RECENT:
+            return self.of([*self.all(), anchor])
+        return Anchors(self.settled, _Index((*self.recent.newest_last, anchor)))
+
+
+def _key(request: Point, messages: int) -> int:
+    """Of the request that has these settings, tools and system text, and ends with those messages."""
+    return (request.settings << 1) ^ request.head ^ messages

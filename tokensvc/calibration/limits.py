@@ -1,9 +1,12 @@
 """A route's limit, and what refusals have shown about it. None of that may stick: a client that obeys a wrong
 limit never sends the prompt that would disprove it."""
 
-from functools import cached_property
+from collections.abc import Iterator
+from functools import cached_property, reduce
+from typing import TypeVar
 
-from msgspec import Struct, structs
+from msgspec import Struct
+from msgspec.structs import replace
 
 from tokensvc.calibration.observations import Overflow, Override
 from tokensvc.calibration.sample import Sample
@@ -12,7 +15,8 @@ from tokensvc.schemas.replies import LimitSource
 
 HOUR = 3_600_000
 WEEK = 7 * 24 * HOUR
-_MOST_REFUSALS = 32
+_MOST_REFUSALS, _MOST_LIMITS, _MOST_SUCCESSES = 32, 64, 64
+_LEAST_GUESSED_FROM = 1000
 _NEAR_THE_LIMIT = 0.8
 _GUESSED_SHARE = 0.95
 # A bound that is further above the estimate than this says more about the one request than about the route.
@@ -29,11 +33,17 @@ class Limit(Struct, frozen=True):
             return self.input_cap or 0
         return max(0, min(self.window - reserved_output, self.input_cap or self.window))
 
+    def capped_by(self, other: "Limit") -> "Limit":
+        tighter = min(self, other, key=Limit.max_input)
+        return Limit(tighter.source, _least(self.window, other.window), _least(self.input_cap, other.input_cap))
+
 
 class LearnedLimit(Struct, frozen=True):
     limit: Limit
     at: int
     expires_at: int
+    client: str | None = None  # that reported it; the first release did not say
+    binds_route: bool = True
 
 
 class Refusal(Struct, frozen=True):
@@ -46,6 +56,8 @@ class Refusal(Struct, frozen=True):
     least_size: int | None
     expires_at: int
     is_general: bool  # `least_size` also holds for other requests that are as large
+    client: str | None = None
+    binds_route: bool = True
 
     def is_extended_by(self, sample: Sample, raw: float) -> bool:
         if self.messages is None:
@@ -55,74 +67,86 @@ class Refusal(Struct, frozen=True):
         return any(prefix.digest == self.messages for prefix in sample.prefixes or (sample.messages,))
 
 
+Learned = TypeVar("Learned", LearnedLimit, Refusal)
+
+
 class Success(Struct, frozen=True, array_like=True):
     at: int
     size: int
+    client: str = ""
 
 
 class Limits(Struct, frozen=True, dict=True):
-    # Newest last: a stated limit, a guess, or a stated limit that will outlast the guess above it.
-    learned: tuple[LearnedLimit, ...] = ()
+    """A refusal binds the client that reported it. It binds the route unless another's success speaks against it."""
+
+    learned: tuple[LearnedLimit, ...] = ()  # for each client, a stated limit and a guess at most
     refusals: tuple[Refusal, ...] = ()
-    # Of the last hour, each larger than all that came after it.
+    # Of the last hour, each larger than all that its client sent after it.
     successes: tuple[Success, ...] = ()
 
     @cached_property
     def refused_prefixes(self) -> frozenset[int | None]:
         return frozenset(refusal.messages for refusal in self.refusals)
 
-    def learned_at(self, now: int) -> LearnedLimit | None:
-        return next((each for each in reversed(self.learned) if now < each.expires_at), None)
+    def binding(self, client: str | None, now: int) -> list[LearnedLimit]:
+        return [each for each in self.learned if _binds(each, client, now)]
 
-    def in_force(self, override: Override, profile: Profile, editor_limit: int | None, now: int) -> Limit | None:
-        # An override ends what was learned before it, so a living learned limit is the newer one.
-        if self.learned and (learned := self.learned_at(now)):
-            return learned.limit
+    def in_force(self, override: Override, profile: Profile, editor: int | None, client: str, now: int) -> Limit | None:
+        """What errors have shown replaces the catalog's limit. An override is a ceiling."""
+        limits = [each.limit for each in self.binding(client, now)]
         if override.context_window or override.max_input_tokens:
-            return _configured("override", override.context_window, override.max_input_tokens, profile)
+            limits.append(_configured("override", override.context_window, override.max_input_tokens, profile))
+        if limits:
+            return reduce(Limit.capped_by, limits)
         if profile.context_window or profile.max_input_tokens:
             return _configured("catalog", profile.context_window, profile.max_input_tokens, profile)
-        return Limit("editor", input_cap=editor_limit) if editor_limit else None
+        return Limit("editor", input_cap=editor) if editor else None
 
-    def largest_success(self, now: int) -> int:
-        return max((success.size for success in self.successes if now < success.at + HOUR), default=0)
+    def largest_success(self, now: int, client: str | None = None) -> int:
+        recent = (each for each in self.successes if now < each.at + HOUR and client in (None, each.client))
+        return max((success.size for success in recent), default=0)
 
-    def refusal_of(self, sample: Sample, raw: float, estimate: float, now: int) -> Refusal | None:
+    def refusal_of(self, sample: Sample, raw: float, estimate: float, client: str, now: int) -> Refusal | None:
         """The newest refusal that tells against this request."""
         for refusal in reversed(self.refusals):
-            if now < refusal.expires_at and sample.reserved_output >= refusal.reserved_output:
+            if _binds(refusal, client, now) and sample.reserved_output >= refusal.reserved_output:
                 is_as_large = refusal.is_general and raw >= refusal.raw - 0.5 and estimate > self.largest_success(now)
                 if is_as_large or refusal.is_extended_by(sample, raw):
                     return refusal
         return None
 
-    def after_success(self, size: int, raw: float, reserved_output: int, at: int, sent_at: int) -> "Limits":
-        """A request that left before a refusal does not disprove it."""
-        learned = tuple(
-            each for each in self.learned if sent_at < each.at or size <= each.limit.max_input(reserved_output)
-        )
+    def after_success(self, success: Success, raw: float, reserved_output: int, sent_at: int) -> "Limits":
+        """What it disproves ends for the route and for its client. One that left before a refusal disproves nothing."""
 
-        def is_disproved(refusal: Refusal) -> bool:
-            missing_output = max(0, refusal.reserved_output - reserved_output)
-            refused_size = max(refusal.estimate, refusal.least_size or 0)
-            is_as_large = raw - missing_output >= refusal.raw - 0.5 or size - missing_output >= refused_size
-            return sent_at >= refusal.at and is_as_large
+        def is_disproved(each: LearnedLimit | Refusal) -> bool:
+            if isinstance(each, LearnedLimit):
+                return success.size > each.limit.max_input(reserved_output)
+            missing_output = max(0, each.reserved_output - reserved_output)
+            refused_size = max(each.estimate, each.least_size or 0)
+            return raw - missing_output >= each.raw - 0.5 or success.size - missing_output >= refused_size
 
-        refusals = tuple(refusal for refusal in self.refusals if not is_disproved(refusal))
-        larger = [success for success in self.successes if success.size > size and at < success.at + HOUR]
-        return Limits(learned, refusals, (*larger[:15], Success(at, size)))
+        def surviving(learned: tuple[Learned, ...]) -> Iterator[Learned]:
+            for each in learned:
+                if sent_at < each.at or not is_disproved(each):
+                    yield each
+                elif each.client not in (None, success.client):
+                    yield replace(each, binds_route=False)
+
+        recent = (each for each in self.successes if success.at < each.at + HOUR)
+        successes = [each for each in recent if each.size > success.size or each.client != success.client]
+        largest = sorted([*successes, success], key=lambda each: -each.size)[:_MOST_SUCCESSES]
+        return Limits(tuple(surviving(self.learned)), tuple(surviving(self.refusals)), tuple(largest))
 
     def after_overflow(self, overflow: Overflow, known: Limit | None, raw: float, estimate: float) -> "Limits":
         """`raw` and `estimate` are the refused request's, and 0 when it was not sent along."""
-        at, sample = overflow.at, overflow.sample
+        at, sample, client = overflow.at, overflow.sample, overflow.client
         reserved = sample.reserved_output if sample else 0
         output = reserved if overflow.output_tokens is None else overflow.output_tokens
-        learned, least_size, lasts = self.learned, overflow.input_tokens, WEEK
+        limit, least_size, lasts = None, overflow.input_tokens, WEEK
         size = least_size or estimate
         if overflow.limit:
-            known = Limit("stated", **{"window" if overflow.limit_includes_output else "input_cap": overflow.limit})
-            learned = (LearnedLimit(known, at, at + WEEK),)
-            least_size = least_size or known.max_input(output) + 1
+            limit = Limit("stated", **{"window" if overflow.limit_includes_output else "input_cap": overflow.limit})
+            least_size = least_size or limit.max_input(output) + 1
         elif size:
             room = known.max_input(output) if known else None
             lasts = HOUR
@@ -130,20 +154,47 @@ class Limits(Struct, frozen=True, dict=True):
             is_firm = known is not None and known.source != "guessed" and not least_size
             if room is not None and is_firm and size >= _NEAR_THE_LIMIT * room:
                 least_size = room + 1
-            elif room is None or size <= room:
-                guess = max(int(_GUESSED_SHARE * size), self.largest_success(at), 1)
-                guessed = LearnedLimit(Limit("guessed", input_cap=min(guess, room or guess)), at, at + HOUR)
-                learned = (*(each for each in learned if each.limit.source == "stated"), guessed)
+            elif (room is None or size <= room) and size >= _LEAST_GUESSED_FROM:
+                guess = max(int(_GUESSED_SHARE * size), self.largest_success(at, client))
+                limit = Limit("guessed", input_cap=min(guess, room or guess))
+        binds_route = self.largest_success(at) <= (limit.max_input() if limit else least_size or size)
+        limits = self._with_limit(LearnedLimit(limit, at, at + lasts, client, binds_route)) if limit else self
         if sample is None:
-            return structs.replace(self, learned=learned)
+            return limits
 
         is_general = least_size is not None and estimate < least_size <= _BELIEVABLE_RATIO * estimate
         messages = None if sample.raw is not None else sample.messages.digest
-        refusal = Refusal(at, sample.head, messages, raw, reserved, estimate, least_size, at + lasts, is_general)
-        return structs.replace(self, learned=learned, refusals=(*self.refusals, refusal)[-_MOST_REFUSALS:])
+        refusal = Refusal(
+            at, sample.head, messages, raw, reserved, estimate, least_size, at + lasts, is_general, client, binds_route
+        )
+        return replace(limits, refusals=(*self.refusals, refusal)[-_MOST_REFUSALS:])
+
+    def _with_limit(self, new: LearnedLimit) -> "Limits":
+        """Two clients confirm the higher of their limits. A stated limit outlasts a guess below it."""
+        learned = []
+        for each in self.learned:
+            if new.at >= each.expires_at:
+                continue
+            if each.client not in (None, new.client):
+                if each.limit.max_input() <= new.limit.max_input():
+                    new = replace(new, binds_route=True)
+                learned.append(
+                    replace(each, binds_route=True) if new.limit.max_input() < each.limit.max_input() else each
+                )
+            elif (each.limit.source, new.limit.source) == ("stated", "guessed"):
+                learned.append(each)
+        return replace(self, learned=(*learned, new)[-_MOST_LIMITS:])
+
+
+def _binds(learned: LearnedLimit | Refusal, client: str | None, now: int) -> bool:
+    return now < learned.expires_at and (learned.binds_route or learned.client == client)
+
+
+def _least(*sizes: int | None) -> int | None:
+    return min(filter(None, sizes), default=None)
 
 
 def _configured(source: LimitSource, window: int | None, input_cap: int | None, profile: Profile) -> Limit:
     if profile.shares_window:
         return Limit(source, window, input_cap)
-    return Limit(source, input_cap=min(size for size in (window, input_cap) if size))
+    return Limit(source, input_cap=_least(window, input_cap))

@@ -1,63 +1,42 @@
 """A measured request, reduced to what learning needs and what may be stored."""
 
 from collections.abc import Callable, Iterable
+from itertools import repeat
 from typing import NamedTuple
 
 from msgspec import Struct
 
 from tokensvc.catalog import Profile
-from tokensvc.counting.measure import MEASURE_VERSION, Block, Counts, Measure
+from tokensvc.counting.measure import MEASURE_VERSION, RECOUNTED_CALLS, Block, Counts, Measure
 from tokensvc.formats import Format
 
 _MODULUS = 2**61 - 1
 _MULTIPLIER = 0x1B873593CC9E2D51
-_DOUBTFUL_SHARE = 0.005
-_NEWEST_MARKS = 3
-_MOST_KNOWN_MARKS = 4
+_NEWEST_PREFIXES = 3
+_MOST_KNOWN_PREFIXES = 4
 
 
-class Extent(NamedTuple):
-    """How much of each error-prone thing a stretch of a prompt holds."""
+class SpanCounts(NamedTuple):
+    """The order is a stored format."""
 
     requests: float = 0.0
     blocks: float = 0.0
     text: float = 0.0
-    non_english: float = 0.0  # roughly in tokens
-    tools: float = 0.0
+    non_ascii: float = 0.0
+    tool_schemas: float = 0.0
     media: float = 0.0
     doubt: float = 0.0
 
-    @classmethod
-    def of(cls, counts: Counts, blocks: int) -> "Extent":
-        get = counts.get
-        return cls(
-            get("requests", 0.0),
-            blocks,
-            get("text", 0.0),
-            # One accent stands for several words of its language.
-            0.2 * get("non_ascii", 0.0) + 6.0 * get("accented", 0.0),
-            get("tool_schemas", 0.0),
-            get("media", 0.0),
-            get("doubt", 0.0),
-        )
 
-    @property
-    def leeway(self) -> float:
-        """The most that another tokenizer or template could plausibly add to this, or take from it."""
-        return 0.25 * self.text + 0.5 * (self.non_english + self.tools + self.media) + 10.0 * self.blocks
-
-    def plus(self, other: "Extent") -> "Extent":
-        return Extent(*[mine + theirs for mine, theirs in zip(self, other, strict=True)])
-
-    def less(self, other: "Extent") -> "Extent":
-        return Extent(*[max(0.0, mine - theirs) for mine, theirs in zip(self, other, strict=True)])
-
-
-class Stretch(Struct, frozen=True, array_like=True, gc=False):
+class Span(Struct, frozen=True, array_like=True, gc=False):
     """A run of blocks that another prompt may share. An empty one has digest 0."""
 
     digest: int = 0
-    extent: Extent = Extent()
+    counts: SpanCounts = SpanCounts()
+
+    @classmethod
+    def of(cls, digest: int, counts: Counts) -> "Span":
+        return cls(digest, SpanCounts._make(map(counts.get, SpanCounts._fields, repeat(0.0))))
 
 
 class Sample(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -66,11 +45,11 @@ class Sample(Struct, frozen=True, omit_defaults=True, gc=False):
     counts: dict[str, float]
     format: Format | None = None
     raw: int | None = None  # set when the caller sent only this number
-    overhead: Stretch = Stretch()
-    tools: Stretch = Stretch()
-    system: Stretch = Stretch()
+    overhead: Span = Span()
+    tools: Span = Span()
+    system: Span = Span()
     # Some prefixes of the messages, shortest first. The last is all of them.
-    prefixes: tuple[Stretch, ...] = ()
+    prefixes: tuple[Span, ...] = ()
     reserved_output: int = 0
     tokenizer_version: str = ""
     chosen_family: str = ""
@@ -88,16 +67,13 @@ class Sample(Struct, frozen=True, omit_defaults=True, gc=False):
 
     def was_measured_with(self, profile: Profile) -> bool:
         """The first release stored no tokenizer version."""
+        was_recounted = "calls" in self.counts and profile.rules.template.startswith(RECOUNTED_CALLS)
         return (
-            self.version == MEASURE_VERSION
+            (self.version == MEASURE_VERSION or (self.version == 1 and not was_recounted))
             and self.tokenizer == profile.tokenizer
             and self.tokenizer_version in ("", profile.vocabulary.version)
             and self.chosen_family == profile.chosen_family
         )
-
-    def is_doubtful(self, raw: float) -> bool:
-        """Whether a share of the request that matters, such as encrypted reasoning, could only be guessed."""
-        return self.counts.get("doubt", 0.0) > _DOUBTFUL_SHARE * raw
 
     @property
     def head(self) -> int:
@@ -105,14 +81,8 @@ class Sample(Struct, frozen=True, omit_defaults=True, gc=False):
         return (self.tools.digest * _MULTIPLIER + self.system.digest) % _MODULUS
 
     @property
-    def messages(self) -> Stretch:
-        return self.prefixes[-1] if self.prefixes else Stretch()
-
-    @property
-    def extent(self) -> Extent:
-        if self.raw is not None:
-            return Extent(requests=1, text=self.raw)
-        return self.overhead.extent.plus(self.tools.extent).plus(self.system.extent).plus(self.messages.extent)
+    def messages(self) -> Span:
+        return self.prefixes[-1] if self.prefixes else Span()
 
 
 def take_sample(
@@ -127,9 +97,9 @@ def take_sample(
     chain = _chain(messages)
     known = [length for length, digest in enumerate(chain, 1) if is_known(digest)]
     lengths = {
-        *known[-_MOST_KNOWN_MARKS:],
+        *known[-_MOST_KNOWN_PREFIXES:],
         *(1 << power for power in range(len(messages).bit_length())),
-        *range(max(1, len(messages) - _NEWEST_MARKS + 1), len(messages) + 1),
+        *range(max(1, len(messages) - _NEWEST_PREFIXES + 1), len(messages) + 1),
     }
 
     counts: dict[str, float] = {}
@@ -137,13 +107,13 @@ def take_sample(
     start = 0
     for length in sorted(lengths):
         add_counts(counts, messages[start:length])
-        prefixes.append(Stretch(chain[length - 1], Extent.of(counts, length)))
+        prefixes.append(Span.of(chain[length - 1], counts))
         start = length
 
     heads = {}
     for name, blocks in sections.items():
         own = add_counts({}, blocks)
-        heads[name] = Stretch(_chain(blocks)[-1], Extent.of(own, len(blocks))) if blocks else Stretch()
+        heads[name] = Span.of(_chain(blocks)[-1], own) if blocks else Span()
         for feature, count in own.items():
             counts[feature] = counts.get(feature, 0.0) + count
     return Sample(

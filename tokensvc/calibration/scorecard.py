@@ -30,6 +30,10 @@ class Scorecard(Struct, frozen=True):
     def with_score(self, score: Score) -> "Scorecard":
         return structs.replace(self, recent=(*self.recent, score)[-RECENT_SCORES:])
 
+    def with_report(self, is_believed: bool, drift: Drift | None) -> "Scorecard":
+        samples, set_aside = self.samples + is_believed, self.set_aside + (not is_believed)
+        return structs.replace(self, samples=samples, set_aside=set_aside, drift=drift or self.drift)
+
     def means(self) -> tuple[float, float, float] | tuple[None, None, None]:
         """The recent error before and after correction, and how often the bound held."""
         if not self.recent:

@@ -1,24 +1,27 @@
 """A route's state as bytes, so that loading it replays only its newest observations."""
 
-from collections.abc import Iterable
+import struct
+from collections.abc import Sequence
 from hashlib import sha256
-from typing import Any, get_args
 
 import msgspec
-import numpy as np
-from msgspec import Raw, Struct
+from msgspec import Raw, Struct, msgpack
 from msgspec.structs import replace
 
+from tokensvc.calibration.anchors import Anchors
 from tokensvc.calibration.fragments import Fragments
 from tokensvc.calibration.learner import Learner
 from tokensvc.calibration.limits import Limits
 from tokensvc.calibration.observations import Observation, Overflow, Override, Report
-from tokensvc.calibration.route import LEARNER_VERSION, RouteState
+from tokensvc.calibration.point import Point
+from tokensvc.calibration.route import RouteState
+from tokensvc.calibration.sample import SpanCounts
 from tokensvc.calibration.scorecard import Scorecard
-from tokensvc.calibration.terms import TERMS
 from tokensvc.catalog import Profile
 from tokensvc.counting.measure import MEASURE_VERSION
-from tokensvc.formats import Format
+
+# Raise this when learning changes, so that routes are refitted from their observations.
+LEARNER_VERSION = 2
 
 
 class Snapshot(Struct, frozen=True):
@@ -31,54 +34,64 @@ class Snapshot(Struct, frozen=True):
     fragments: Fragments
     scorecard: Scorecard
     text_mix: dict[str, float]
+    anchors: Anchors | None = None  # the first release kept them in `learner`
+    formats: tuple[str, ...] = ()  # whose priors the fingerprint covers, so that a new format refits nothing
 
     @classmethod
     def decode(cls, stored: bytes) -> "Snapshot":
-        return msgspec.msgpack.decode(stored, type=cls)
+        return msgpack.decode(stored, type=cls)
 
     def suits(self, profile: Profile) -> bool:
-        return self.fingerprint == _fingerprint(profile)
+        return self.fingerprint == _fingerprint(profile, self.formats)
 
     def restore(self) -> RouteState:
-        learner = msgspec.msgpack.decode(self.learner, type=Learner, dec_hook=_decode_array)
+        learner = replace(msgpack.decode(self.learner, type=Learner), anchors=self.anchors or Anchors())
         return RouteState(learner, self.override, self.limits, self.fragments, self.scorecard, self.text_mix)
 
-    def refit(self, observations: Iterable[Observation], profile: Profile) -> RouteState:
+    def refit(self, observations: Sequence[Observation], profile: Profile) -> RouteState:
         """Learn again under a new prior, tokenizer or method. Limits, inflations and tallies stay as they were."""
-        state = RouteState.unlearned(profile)
-        for observation in observations:
-            if isinstance(observation, Report | Overflow):
-                state, _ = state.after(observation, profile)
+        state = RouteState()
+        feedback = [each for each in observations if isinstance(each, Report | Overflow)]
+        for observation in feedback:
+            state, _ = state.after(observation, profile)
+        learner, drift = state.learner, self.scorecard.drift
+        # Anchors can be older than the observations that are kept.
+        if all(each.sample.was_measured_with(profile) for each in feedback if each.sample):
+            stored = self.anchors.all() if self.anchors else _anchors_of_first_release(self.learner)
+            older = [replace(anchor, number=0, conversation=-1 - index) for index, anchor in enumerate(stored)]
+            learner = replace(learner, anchors=Anchors.of([*older, *learner.anchors.all()]))
+        if drift is None or (feedback and drift.at >= feedback[0].at):
+            drift = state.scorecard.drift
         fragments = replace(self.fragments, weights=state.fragments.weights, changes=self.fragments.changes + 1)
-        return replace(state, override=self.override, limits=self.limits, fragments=fragments, scorecard=self.scorecard)
+        scorecard = replace(self.scorecard, drift=drift)
+        return RouteState(learner, self.override, self.limits, fragments, scorecard, state.text_mix)
 
 
 def encode_snapshot(state: RouteState, profile: Profile) -> bytes:
-    learner = Raw(msgspec.msgpack.encode(state.learner, enc_hook=_encode_array))
-    return msgspec.msgpack.encode(
-        Snapshot(
-            _fingerprint(profile),
-            learner,
-            state.override,
-            state.limits,
-            state.fragments,
-            state.scorecard,
-            state.text_mix,
+    learner = Raw(msgpack.encode(replace(state.learner, anchors=Anchors())))
+    formats = tuple(format for format in profile.priors if format)
+    lasting = (state.override, state.limits, state.fragments, state.scorecard, state.text_mix, state.learner.anchors)
+    return msgpack.encode(Snapshot(_fingerprint(profile, formats), learner, *lasting, formats))
+
+
+def _fingerprint(profile: Profile, formats: Sequence[str]) -> bytes:
+    priors = {format or "": prior for format, prior in profile.priors.items() if format in (None, *formats)}
+    premises = [LEARNER_VERSION, MEASURE_VERSION, profile.tokenizer, profile.vocabulary.version, profile.chosen_family]
+    return sha256(msgspec.json.encode([premises, priors], order="deterministic", enc_hook=dict)).digest()
+
+
+def _anchors_of_first_release(learner: Raw) -> list[Point]:
+    """Each holds its size, 25 terms as doubles, its span's counts, three digests, its head and its prefixes."""
+    points = []
+    for size, (_, packed), counts, digests, head, prefixes in msgpack.decode(learner)["calibration"]["anchors"][
+        "newest_last"
+    ]:
+        terms, span = struct.unpack(f"<{len(packed) // 8}d", packed), SpanCounts(*counts)
+        raw, text, (settings, tools, system) = terms[2], terms[3], digests
+        vector = (raw - span.media, *(terms[index] for index in (18, 19, 7, 10, 12, 13, 14, 15, 16)))
+        messages = tuple((digest, span.text + span.media) for digest in prefixes[-1:])
+        point = Point(
+            raw, vector, head, settings, (tools, span.tool_schemas), (system, 0.0), messages, span.doubt, text
         )
-    )
-
-
-def _fingerprint(profile: Profile) -> bytes:
-    priors = [profile.prior(format) for format in (None, *get_args(Format))]
-    premises = [LEARNER_VERSION, MEASURE_VERSION, TERMS, profile.tokenizer, priors]
-    premises += [profile.vocabulary.version, profile.chosen_family]
-    return sha256(msgspec.json.encode(premises, order="deterministic", enc_hook=dict)).digest()
-
-
-def _encode_array(array: Any) -> object:
-    return array.shape, array.astype("<f8", copy=False).tobytes()
-
-
-def _decode_array(_: type, stored: Any) -> object:
-    shape, numbers = stored
-    return np.frombuffer(numbers, "<f8").reshape(shape)
+        points.append(replace(point, media=span.media, size=size))
+    return points

@@ -52,8 +52,9 @@ class AsyncTokenClient(BaseClient):
     async def report_error(self, /, **fields: Unpack[ErrorFields]) -> ErrorReceipt:
         return await self._post("/feedback/error", fields, ErrorReceipt)
 
-    async def get_model(self, model: str, gateway: str | None = None) -> ModelInfo:
-        return reply_of(await self._send("GET", self._endpoint.path("models", model, gateway)), ModelInfo)
+    async def get_model(self, model: str, gateway: str | None = None, *, client: str | None = None) -> ModelInfo:
+        path = self._endpoint.path("models", model, gateway, client or self._endpoint.client or None)
+        return reply_of(await self._send("GET", path), ModelInfo)
 
     async def override_model(
         self, /, model: str, gateway: str | None = None, **fields: Unpack[OverrideFields]

@@ -66,10 +66,11 @@ class Endpoint:
         labels = {"gateway": fields.get("gateway") or self.gateway, "client": fields.get("client") or self.client}
         return encode({**fields, **labels})
 
-    def path(self, collection: str, model: str | None, gateway: str | None) -> str:
+    def path(self, collection: str, model: str | None, gateway: str | None, client: str | None = None) -> str:
         path = f"/{collection}" if model is None else f"/{collection}/{_segment(model, 'model')}"
-        gateway = gateway or self.gateway
-        return path if gateway is None else f"{path}?gateway={_segment(gateway, 'gateway')}"
+        labels = {"gateway": gateway or self.gateway, "client": client}
+        query = "&".join(f"{name}={_segment(label, name)}" for name, label in labels.items() if label is not None)
+        return f"{path}?{query}" if query else path
 
     @contextmanager
     def reaching(self) -> Iterator[None]:

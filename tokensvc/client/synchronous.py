@@ -51,8 +51,9 @@ class TokenClient(BaseClient):
     def report_error(self, /, **fields: Unpack[ErrorFields]) -> ErrorReceipt:
         return self._post("/feedback/error", fields, ErrorReceipt)
 
-    def get_model(self, model: str, gateway: str | None = None) -> ModelInfo:
-        return reply_of(self._send("GET", self._endpoint.path("models", model, gateway)), ModelInfo)
+    def get_model(self, model: str, gateway: str | None = None, *, client: str | None = None) -> ModelInfo:
+        path = self._endpoint.path("models", model, gateway, client or self._endpoint.client or None)
+        return reply_of(self._send("GET", path), ModelInfo)
 
     def override_model(self, /, model: str, gateway: str | None = None, **fields: Unpack[OverrideFields]) -> ModelInfo:
         return reply_of(self._send("PUT", self._endpoint.path("models", model, gateway), encode(fields)), ModelInfo)

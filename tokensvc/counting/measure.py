@@ -7,7 +7,9 @@ from typing import Literal
 from msgspec import Struct
 
 # Stored with each observation. Raise it when a stored count changes its meaning.
-MEASURE_VERSION = 1
+MEASURE_VERSION = 2
+# Version 1 counts still hold, but for tool calls in the templates whose names start like this.
+RECOUNTED_CALLS = ("mistral", "harmony")
 
 Counts = Mapping[str, float]
 Section = Literal["tools", "system", "messages", "overhead"]

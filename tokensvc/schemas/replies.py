@@ -138,7 +138,7 @@ class Drift(Struct, frozen=True):
 
 
 class CalibrationSummary(Struct, frozen=True, kw_only=True):
-    """Errors are mean fractions of the reported size over the last 100 samples, each predicted before learning."""
+    """Errors are mean fractions of the reported size over the last 100 reports, each predicted before learning."""
 
     model: str
     gateway: str

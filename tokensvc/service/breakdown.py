@@ -4,7 +4,6 @@ from itertools import accumulate, pairwise
 
 from tokensvc.calibration.fragments import content_of, weigh
 from tokensvc.calibration.sample import Sample, add_counts
-from tokensvc.calibration.terms import corrected_weights
 from tokensvc.counting.measure import Counts, Measure
 from tokensvc.formats import Prompt
 from tokensvc.schemas.replies import Breakdown, Detail, MessageShare, ToolShare
@@ -15,7 +14,7 @@ def break_down(
     route: Route, prompt: Prompt, measured: Measure, sample: Sample, estimate: int, detail: bool
 ) -> tuple[Breakdown, Detail | None]:
     """What the parts do not explain is overhead. If they explain too much, all shrink alike."""
-    weights = corrected_weights(route.profile.prior(prompt.format), route.state.calibration.regression.correction)
+    weights = route.state.weights(route.profile.prior(prompt.format))
 
     def size(counts: Counts) -> float:
         return max(0.0, weigh(counts, weights))

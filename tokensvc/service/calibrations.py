@@ -5,25 +5,29 @@ from collections.abc import Iterator
 import msgspec
 from msgspec.structs import asdict
 
-from tokensvc.calibration.estimate import predict_plain
 from tokensvc.calibration.observations import Outcome, Overflow, Report, Reset
 from tokensvc.errors import NotFoundError
 from tokensvc.schemas.replies import CalibrationDetail, CalibrationSummary, FitPoint, ObservationInfo
 from tokensvc.service.draft import Write
 from tokensvc.service.route import Route, decode_observation
 from tokensvc.service.route_book import RouteBook
-from tokensvc.service.summaries import as_of, summarize
+from tokensvc.service.summaries import as_of, decode_summary, summarize
 from tokensvc.storage import routes as stored
 from tokensvc.storage.database import Database
 from tokensvc.storage.routes import RouteKey
 
 _SHOWN_OBSERVATIONS = 300
 _FIT_STEPS = 12
-_decode_summary = msgspec.json.Decoder(CalibrationSummary).decode
 
 
-def iter_calibrations(database: Database, gateway: str | None, now: int) -> Iterator[CalibrationSummary]:
-    return (as_of(_decode_summary(row), now) for row in stored.scan_summaries(database, gateway))
+def iter_calibrations(
+    database: Database, routes: RouteBook, gateway: str | None, now: int
+) -> Iterator[CalibrationSummary]:
+    for row in stored.scan_summaries(database, gateway):
+        summary, is_current = decode_summary(row)
+        if not is_current:
+            summary = summarize(routes.save_refit(RouteKey(summary.gateway, summary.model))) or summary
+        yield as_of(summary, now)
 
 
 def show_calibration(database: Database, routes: RouteBook, key: RouteKey, now: int) -> CalibrationDetail:
@@ -70,7 +74,7 @@ def _fit(route: Route, sizes: list[int]) -> list[FitPoint]:
     least, most = 0.8 * min(sizes), 1.2 * max(sizes)
     points = []
     for step in range(_FIT_STEPS + 1):
-        prediction = predict_plain(route.state, route.profile, least * (most / least) ** (step / _FIT_STEPS))
+        prediction = route.state.predict_plain(route.profile, least * (most / least) ** (step / _FIT_STEPS))
         estimate = round(prediction.estimate)
         points.append(FitPoint(round(prediction.raw), estimate, estimate + round(prediction.margin)))
     return points

@@ -54,7 +54,7 @@ def assess(find_route: Callable[[Caller], Route], fields: SummarizeFields, now: 
         threshold=fields.get("threshold") or DEFAULT_THRESHOLD,
         max_prompt_tokens=fields.get("max_prompt_tokens"),
         context_window=fields.get("context_window"),
-        route_limit=route.state.limit(route.profile, now, caller.editor_limit),
+        route_limit=route.state.limit(route.profile, caller.client, now, caller.editor_limit),
         catalog_window=route.state.override.context_window or route.profile.context_window,
         shares_window=route.profile.shares_window,
     )

@@ -47,7 +47,9 @@ def count_batch(routes: RouteBook, given: Mapping[str, Any], now: int) -> BatchC
 def count_prompt(route: Route, caller: Caller, prompt: Prompt, now: int, detail: bool = False) -> Count:
     measured = measure(prompt, route.profile)
     sample = route.sample(prompt, measured)
-    result = estimate_request(route.state, route.profile, sample, measured.exact, caller.editor_limit, now)
+    result = estimate_request(
+        route.state, route.profile, sample, measured.exact, caller.editor_limit, caller.client, now
+    )
     breakdown, shares = break_down(route, prompt, measured, sample, result.estimate, detail)
     inflation = route.state.fragments.inflation(caller.client, now)
     return Count(
@@ -82,7 +84,7 @@ def _count_fragment(route: Route, caller: Caller, measured: FragmentMeasure, now
     fragments, prior_weights = state.fragments, route.profile.prior(None).weights
     raw_size = weigh(counts, prior_weights)
     tokens = estimate = raw = round_fairly(max(raw_size, 0.0), measured.digest)
-    basis: Basis = "exact" if measured.exact else "learned" if state.calibration.reports else "prior"
+    basis: Basis = "exact" if measured.exact else "learned" if state.learner.reports else "prior"
     if fragments.weights is not None:
         tokens = estimate = round_fairly(fragments.size(counts, raw_size), measured.digest)
         basis = "learned"
@@ -92,7 +94,7 @@ def _count_fragment(route: Route, caller: Caller, measured: FragmentMeasure, now
     media = 0
     if counts.get("media"):
         media = min(estimate, round(weigh(content_of(counts, "media"), fragments.weights or prior_weights)))
-    limit = state.limit(route.profile, now, caller.editor_limit)
+    limit = state.limit(route.profile, caller.client, now, caller.editor_limit)
     room = limit.max_input() if limit else None
     return Count(
         tokens=tokens,

@@ -11,7 +11,7 @@ from tokensvc.calibration.observations import Observation, Outcome, Override, Re
 from tokensvc.calibration.snapshot import encode_snapshot
 from tokensvc.catalog import Catalog
 from tokensvc.service.route import Route
-from tokensvc.service.summaries import summarize
+from tokensvc.service.summaries import encode_summary
 from tokensvc.storage import routes as stored
 from tokensvc.storage.routes import RouteKey
 
@@ -41,6 +41,7 @@ class Draft:
         self._observations: list[tuple[int, str, str]] = []
         self._receipts: list[tuple[str, int, str]] = []
         self._reset_at = 0
+        self._was_refitted = route.sequence > 0 and not route.snapshot_sequence
 
     def apply(self, write: Write, catalog: Catalog) -> Recorded:
         if earlier := self._known_receipts.get(write.id_digest or ""):
@@ -68,9 +69,8 @@ class Draft:
 
     def store(self, connection: Connection) -> None:
         route, route_id = self.route, self._route_id
-        if not self._observations:
-            return
-        stored.add_observations(connection, route_id, self._observations)
+        if self._observations:
+            stored.add_observations(connection, route_id, self._observations)
         if self._reset_at:
             stored.delete_receipts_of(connection, route_id)
         if self._receipts:
@@ -81,9 +81,8 @@ class Draft:
             self.route = replace(route, snapshot_sequence=route.sequence)
 
     def publish(self, connection: Connection) -> None:
-        if self._observations:
-            summary = summarize(self.route)
-            stored.publish(connection, self._route_id, self.route.sequence, _json(summary) if summary else None)
+        if self._observations or self._was_refitted:
+            stored.publish(connection, self._route_id, self.route.sequence, encode_summary(self.route))
 
 
 def _json(value: object) -> str:

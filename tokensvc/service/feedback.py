@@ -90,7 +90,7 @@ def _usage_write(routes: RouteBook, given: Mapping[str, Any], now: int) -> Write
         sample = subject.sample(route)
         size = sizes[0] if sizes else None
         if len(sizes) > 1:
-            expected = route.state.predict(sample, route.profile).estimate
+            expected = route.state.predict(sample, route.profile, caller.client).estimate
             size = min(sizes, key=lambda reading: abs(reading - expected))
         return Report(
             now, sample, caller.client, None if sent_at is None else int(sent_at), size, unusable, may_be_truncated

@@ -21,9 +21,9 @@ from tokensvc.storage.routes import RouteKey
 _FIELDS = tuple(OverrideFields.__annotations__)
 
 
-def describe_model(route: Route, now: int) -> ModelInfo:
+def describe_model(route: Route, client: str, now: int) -> ModelInfo:
     profile, state = route.profile, route.state
-    limit = state.limit(profile, now)
+    limit = state.limit(profile, client, now)
     windows: list[tuple[int | None, LimitSource | None]] = [
         (limit.window, limit.source) if limit else (None, None),
         (state.override.context_window, "override"),
@@ -38,7 +38,7 @@ def describe_model(route: Route, now: int) -> ModelInfo:
         tokenizer=profile.tokenizer,
         context_window=window,
         max_input_tokens=room,
-        fragment_budget=None if room is None else fragment_budget(state, profile, room, now),
+        fragment_budget=None if room is None else fragment_budget(state, profile, room, client, now),
         sources=Sources(profile.tokenizer_source, window_source, limit.source if limit else None),
         revision=state.fragments.revision(now),
         warnings=list(route.warnings),
@@ -58,4 +58,4 @@ def override_model(routes: RouteBook, catalog: Catalog, key: RouteKey, given: Ma
     def observe(route: Route) -> Override:
         return replace(route.state.override, at=now, sets_limit=sets_limit, **fields)
 
-    return describe_model(routes.record(Write(key, observe)).route, now)
+    return describe_model(routes.record(Write(key, observe)).route, "", now)

@@ -40,7 +40,7 @@ class Route(Struct, frozen=True):
             try:
                 profile = catalog.profile(key.model, key.gateway, choices["tokenizer"], choices["family"])
                 load_tokenizer(profile)
-                return cls(key, profile, RouteState.unlearned(profile), warnings=(*profile.warnings, *warnings))
+                return cls(key, profile, RouteState(), warnings=(*profile.warnings, *warnings))
             except InvalidInputError as error:
                 # A stored choice can outlive its file, or a family's name.
                 if choices.get(error.field) is None:
@@ -50,7 +50,7 @@ class Route(Struct, frozen=True):
 
     def reloaded(self, fresh: "Route", at: int) -> "Route":
         """With the profile of `fresh`. What was learned stays only if that is the same profile."""
-        state = self.state if fresh.profile == self.profile else self.state.restarted(fresh.profile, at)
+        state = self.state if fresh.profile == self.profile else self.state.restarted(at)
         return replace(fresh, state=state, sequence=self.sequence)
 
     def editor_family(self, named: str | None) -> str | None:

@@ -61,7 +61,7 @@ class RouteBook:
         if family is None:
             return route
         fresh = self._unlearned(route.key, Override(tokenizer=route.state.override.tokenizer, editor_family=family))
-        state = route.state.restarted(fresh.profile, 0)
+        state = route.state.restarted(0)
         # Nothing is stored, so the revision and the inflations stay.
         return replace(fresh, state=replace(state, fragments=replace(route.state.fragments, weights=None)))
 
@@ -75,9 +75,17 @@ class RouteBook:
 
     def record_all(self, writes: Sequence[Write]) -> list[Recorded]:
         """Apply and store these in order, in one transaction."""
+        return self._write(writes, {write.key for write in writes})
+
+    def save_refit(self, key: RouteKey) -> Route:
+        """Store what this release makes of a route that an earlier one wrote."""
+        self._write([], {key})
+        return self.get(key)
+
+    def _write(self, writes: Sequence[Write], keys: set[RouteKey]) -> list[Recorded]:
         seen_tick = self._seen_tick
         # Every replica locks routes in the same order, so none waits for another that waits for it.
-        routes = {key: self.get(key) for key in sorted({write.key for write in writes})}
+        routes = {key: self.get(key) for key in sorted(keys)}
         with self._database.write() as connection:
             drafts = {}
             for key, route in routes.items():

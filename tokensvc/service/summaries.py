@@ -1,7 +1,9 @@
 """A route's row in the list of calibrations."""
 
-from msgspec.structs import replace
+import msgspec
+from msgspec.structs import asdict, replace
 
+from tokensvc.calibration.snapshot import LEARNER_VERSION
 from tokensvc.schemas.replies import CalibrationSummary, LearnedLimitInfo
 from tokensvc.service.attention import concerns_of
 from tokensvc.service.route import Route
@@ -13,7 +15,8 @@ def summarize(route: Route) -> CalibrationSummary | None:
     if scorecard.updated_at is None:
         return None
     learned_limit = None
-    if learned := state.limits.learned_at(scorecard.updated_at):
+    if binding := state.limits.binding(None, scorecard.updated_at):
+        learned = min(binding, key=lambda each: each.limit.max_input())
         limit = learned.limit
         learned_limit = LearnedLimitInfo(limit.max_input(), limit.window is not None, limit.source, learned.expires_at)
     error_before, error_after, bound_held = scorecard.means()
@@ -23,7 +26,7 @@ def summarize(route: Route) -> CalibrationSummary | None:
         tokenizer=route.profile.tokenizer,
         samples=scorecard.samples,
         factor=state.factor(route.profile),
-        offset=round(state.calibration.offset),
+        offset=round(state.learner.offset()),
         error_before=error_before,
         error_after=error_after,
         bound_held=bound_held,
@@ -34,6 +37,17 @@ def summarize(route: Route) -> CalibrationSummary | None:
         updated_at=scorecard.updated_at,
         scored=len(scorecard.recent),
     )
+
+
+def encode_summary(route: Route) -> str | None:
+    summary = summarize(route)
+    return msgspec.json.encode(asdict(summary) | {"learner_version": LEARNER_VERSION}).decode() if summary else None
+
+
+def decode_summary(stored: str) -> tuple[CalibrationSummary, bool]:
+    """With whether this release's learner made it."""
+    fields = msgspec.json.decode(stored)
+    return msgspec.convert(fields, CalibrationSummary), fields.get("learner_version") == LEARNER_VERSION
 
 
 def as_of(summary: CalibrationSummary, now: int) -> CalibrationSummary:

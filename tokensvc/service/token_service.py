@@ -40,7 +40,7 @@ from tokensvc.schemas.validation import valid_name
 from tokensvc.service import calibrations, checks, conversations, counting, feedback, models
 from tokensvc.service.attention import by_attention
 from tokensvc.service.route_book import RouteBook
-from tokensvc.service.subjects import DEFAULT_GATEWAY, route_key
+from tokensvc.service.subjects import DEFAULT_GATEWAY, caller_of, route_key
 from tokensvc.service.upkeep import Upkeep
 from tokensvc.storage.conversation_states import delete_idle_conversations
 from tokensvc.storage.database import Database
@@ -91,8 +91,10 @@ class TokenService:
     def report_error(self, /, **fields: Unpack[ErrorFields]) -> ErrorReceipt:
         return feedback.report_error(self._routes, fields, self._now(), self._inflation)
 
-    def get_model(self, model: str, gateway: str | None = None) -> ModelInfo:
-        return models.describe_model(self._routes.get(route_key(model, gateway)), self._now())
+    def get_model(self, model: str, gateway: str | None = None, *, client: str | None = None) -> ModelInfo:
+        """With the limits that bind `client`: its own refusals do, even before they bind the route."""
+        caller = caller_of({"model": model, "gateway": gateway, "client": client})
+        return models.describe_model(self._routes.for_caller(caller), caller.client, self._now())
 
     def override_model(self, /, model: str, gateway: str | None = None, **fields: Unpack[OverrideFields]) -> ModelInfo:
         return models.override_model(self._routes, self._catalog, route_key(model, gateway), fields, self._now())
@@ -104,7 +106,7 @@ class TokenService:
     def iter_calibrations(self, gateway: str | None = None) -> Iterator[CalibrationSummary]:
         """The rows of `list_calibrations` in no stated order, without holding them all in memory."""
         only = None if gateway is None else valid_name(gateway, "gateway")
-        return calibrations.iter_calibrations(self._database, only, self._now())
+        return calibrations.iter_calibrations(self._database, self._routes, only, self._now())
 
     def get_calibration(self, model: str, gateway: str | None = None) -> CalibrationDetail:
         return calibrations.show_calibration(self._database, self._routes, route_key(model, gateway), self._now())

@@ -207,9 +207,9 @@ export class TokensvcClient {
 
   async #askBudget(model: string): Promise<number | undefined> {
     const { transport, labels } = this.#surroundings;
-    const query = labels.gateway ? `?gateway=${encodeURIComponent(labels.gateway)}` : "";
+    const query = new URLSearchParams({ client: labels.client, ...(labels.gateway && { gateway: labels.gateway }) });
     const askedAt = performance.now();
-    const path = `/models/${encodeURIComponent(model)}${query}`;
+    const path = `/models/${encodeURIComponent(model)}?${query}`;
     const info = await transport.send<{ fragment_budget: number | null; revision: number }>("GET", path);
     this.#counters.get(model)?.observe(revisionOf(info), askedAt);
     return info.fragment_budget ?? undefined;

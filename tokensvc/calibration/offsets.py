@@ -1,0 +1,91 @@
+"""What a gateway adds to a request that it has not seen: the offset of the nearest kind of request."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from tokensvc.calibration.point import Point, Vector
+from tokensvc.calibration.slopes import median_index
+
+_MOST_KINDS = 200
+_RECENT_VOTES, _MOST_VOTERS = 9, 5
+# A gateway may skip tools, markup and media. It cannot skip more than about this share of the text.
+_MOST_MISSING_TEXT = 0.2
+
+
+class Opening(Struct, frozen=True, array_like=True, gc=False):
+    """The report that started a conversation. It is the smallest, so an error in the slopes matters least there."""
+
+    report: Point
+    votes: int = 1  # one more for each turn that bears it out
+
+
+Kind = tuple[int, ...]
+Openings = dict[Kind, tuple[Opening, ...]]  # one client's, newest last
+WHOLE_ROUTE: Kind = ()
+
+
+def kinds_of(request: Point) -> list[Kind]:
+    """Nearest first. What comes with media or a server tool says nothing about requests without."""
+    shape = (int(request.media > 0), int(request.has_tools), int(request.has_schema), request.settings)
+    kinds = [(*shape, request.tools[0], request.head), (*shape, request.tools[0])]
+    if not request.has_server_tools:
+        kinds += [shape, shape[:3], shape[:2]]
+    return kinds if request.media or request.has_server_tools else [*kinds, WHOLE_ROUTE]
+
+
+def with_report(openings: Openings, report: Point, anchor: Point | None) -> Openings:
+    """A jump that the next turn bears out replaces what the conversation showed at its start."""
+    # A file of unknown size is no offset.
+    if (anchor and report.jumped) or (report.media and report.doubt):
+        return openings
+    opening = Opening(replace(report, prefixes=report.prefixes[-1:]))
+    if anchor and not anchor.jumped:
+        alike = (each for kind in kinds_of(report) for each in reversed(openings.get(kind, ())))
+        own = next((each for each in alike if each.report.conversation == report.conversation), None)
+        if own is None or 2 * own.votes > _RECENT_VOTES:
+            return openings
+        opening = Opening(own.report, own.votes + 1)
+    openings = dict(openings)
+    for kind in kinds_of(opening.report):
+        others = [each for each in openings.pop(kind, ()) if each.report.conversation != report.conversation]
+        openings[kind] = (*others, opening)[-2 * _RECENT_VOTES :]
+    while len(openings) > _MOST_KINDS:
+        del openings[next(iter(openings))]
+    return openings
+
+
+def is_possible(report: Point, slopes: Vector) -> bool:
+    return -report.offset(slopes) <= report.raw - (1 - _MOST_MISSING_TEXT) * report.text
+
+
+def nearest_report(
+    by_client: Mapping[str, Openings], kinds: list[Kind], client: str | None, slopes: Vector, before: float
+) -> Point | None:
+    """The report with the median offset of the first kind that has any: the caller's own, else the median client's.
+    Only reports with a number under `before` count."""
+
+    def median_of(openings: Sequence[Opening]) -> Point | None:
+        reports: list[Point] = []
+        votes: list[int] = []
+        for each in reversed(openings):
+            if each.report.number < before and sum(votes) < _RECENT_VOTES and is_possible(each.report, slopes):
+                reports.append(each.report)
+                votes.append(min(each.votes, _RECENT_VOTES - sum(votes)))
+        return _median(reports, votes, slopes)
+
+    own = {} if client is None else by_client.get(client, {})
+    for kind in kinds:
+        if kind in own and (report := median_of(own[kind])):
+            return report
+        medians = (median_of(each[kind]) for each in reversed(list(by_client.values())) if kind in each)
+        if votes := list(islice(filter(None, medians), _MOST_VOTERS)):
+            # In a tie, the client that has been silent longest yields.
+            return _median(votes, [*[1.0] * (len(votes) - 1), 0.5], slopes)
+    return None
+
+
+def _median(reports: list[Point], votes: Sequence[float], slopes: Vector) -> Point | None:
+    return reports[median_index([each.offset(slopes) for each in reports], votes)] if reports else None
