@@ -51,6 +51,39 @@ def test_the_first_changed_place(service, changes, place):
     assert (change and (change.kind, change.index, change.name)) == place
 
 
+ITEMS = {"model": "gpt-5", "input": chat(3)}
+CONTENTS = {"contents": "Hi"}
+SCHEMA = {"type": "json_schema", "name": "answer", "schema": {"type": "object"}}
+
+
+@pytest.mark.parametrize(
+    ("request_", "before", "after", "name"),
+    [
+        (ITEMS, {"reasoning": {"effort": "low"}}, {"reasoning": {"effort": "high"}}, "reasoning.effort"),
+        (ITEMS, {"prompt_cache_key": "a"}, {"prompt_cache_key": "b"}, "prompt_cache_key"),
+        (ITEMS, {}, {"text": {"format": SCHEMA}}, "response schema"),
+        ({"messages": chat(3)}, {}, {"reasoning_effort": "low"}, "reasoning_effort"),
+        (BEFORE, {"thinking": {"budget_tokens": 1024}}, {"thinking": {"budget_tokens": 2048}}, "thinking"),
+        (BEFORE, {}, {"tool_choice": {"type": "any"}}, "tool_choice"),
+        (BEFORE, {"system": MARKED}, {}, "cache marks"),
+        (CONTENTS, {}, {"generation_config": {"thinking_config": {"thinking_budget": 0}}}, "thinkingConfig"),
+        (BEFORE, {}, {"tool_choice": {"type": "auto"}, "max_tokens": 9}, None),
+        (BEFORE, {"system": MARKED}, {"cache_control": {"type": "ephemeral"}}, None),
+    ],
+)
+def test_a_changed_setting_is_named(service, request_, before, after, name):
+    check = service.check_cache_drop(
+        previous=9000, current=0, previous_request=request_ | before, request=request_ | after
+    )
+    assert (check.change and (check.change.kind, check.change.name)) == (name and ("model", name))
+
+
+@pytest.mark.parametrize("kind", ["background", "compaction", "sampling", "subagent"])
+def test_a_background_call_is_no_reading(observe, kind):
+    aside, own = usage(0, interactionType=f"conversation-{kind}"), usage(9500, interactionType="conversation-agent")
+    assert observe(START, usage(9000), END, START, aside, own, END)[-1] == (9000, 9500, "info")
+
+
 def usage(reads, **data):
     return {"type": "assistant.usage", "data": {"model": "m", "cacheReadTokens": reads, **data}}
 

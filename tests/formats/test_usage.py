@@ -195,3 +195,57 @@ def test_any_json_is_read_or_refused(value):
 def test_a_report_with_no_known_input_figure_is_not_accepted(service, usage):
     receipt = service.report_usage(model="gpt-4o", text="Hello", usage=usage)
     assert (receipt.accepted, receipt.reason) == (False, "the report has no input count")
+
+
+REQUEST = {"model": "gpt-4o", "messages": [{"role": "user", "content": " ".join(["word"] * 20_000)}]}
+
+
+@pytest.mark.parametrize(
+    ("usage", "size"),
+    [
+        ({"input_tokens": 20_010, "cache_read_input_tokens": 19_000}, 20_010),
+        ({"inputTokens": 20_010, "cacheReadInputTokens": 9000}, 20_010),
+        ({"prompt_tokens": 12_010, "prompt_tokens_details": {"cached_tokens": 8000}}, 20_010),
+        ({"input_tokens": 12_010, "cache_read_input_tokens": 8000}, 20_010),
+        # Neither reading is the request's size, so the shape decides.
+        ({"input_tokens": 26_000, "cache_read_input_tokens": 8000}, 34_000),
+        # Both are, so it decides too.
+        ({"input_tokens": 20_000, "cache_read_input_tokens": 500}, 20_500),
+    ],
+)
+def test_the_request_settles_whether_the_cache_is_included(service, usage, size):
+    assert service.report_usage(request=REQUEST, usage=usage).prompt_tokens == size
+
+
+@pytest.mark.parametrize("policy", ["auto", "copilot", "cline"])
+def test_a_sum_asks_for_no_summary(service, policy):
+    usage = {"num_turns": 12, "usage": {"input_tokens": 300_000, "output_tokens": 9}}
+    assert service.check_summarize(model="gpt-4o", policy=policy, usage=usage).reason == "unknown"
+
+
+FULL = "model_context_window_exceeded"
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        {"choices": [{"finish_reason": FULL}], "usage": {"prompt_tokens": 0, "completion_tokens": 0}},
+        {"stopReason": FULL, "usage": {"inputTokens": 0}},
+        [{"type": "message_delta", "delta": {"stop_reason": FULL}}],
+        f'data: {{"choices": [{{"finish_reason": "{FULL}"}}]}}\n\n',
+    ],
+)
+def test_a_reply_that_stopped_for_lack_of_context_is_a_refusal(service, reply):
+    assert service.check_summarize(model="gpt-4o", usage=reply).reason == "refused"
+    assert not service.report_usage(request=REQUEST, usage=reply).accepted
+    assert service.count(request=REQUEST).fits is False
+
+
+def test_a_reply_that_filled_the_window_is_still_a_size(service):
+    reply = {"stop_reason": FULL, "usage": {"input_tokens": 20_010, "output_tokens": 900}}
+    assert service.report_usage(request=REQUEST, usage=reply).accepted
+    assert service.check_summarize(request=REQUEST, usage=reply).summarize
+
+
+def test_a_reply_that_only_speaks_of_the_stop_reason_is_no_refusal():
+    assert not read_usage({"choices": [{"message": {"content": FULL}}], "usage": CHAT}).ran_out_of_context

@@ -233,14 +233,21 @@ class Rollback(Struct, frozen=True):
 
 
 class PrefixChange(Struct, frozen=True):
-    """`index` is a position in the request's own list of tools or messages. `name` is the tool's or the model's."""
+    """`index` is a position in the request's own list of tools or messages.
+
+    `name` is the tool's, the model's, or that of a setting that breaks the cache.
+    """
 
     kind: Literal["model", "tool", "system", "message"]
     index: int | None = None
     name: str | None = None
 
     def __str__(self) -> str:
-        places = {"system": "the system text", "message": f"message {self.index}", "model": "the model"}
+        places = {
+            "system": "the system text",
+            "message": f"message {self.index}",
+            "model": f"the model or its settings ({self.name})",
+        }
         return places.get(self.kind, f"tool {self.index} ({self.name})")
 
 
