@@ -7,7 +7,7 @@ from tokensvc.checks import cache, summarize
 from tokensvc.checks.cache import DEFAULT_FALL
 from tokensvc.checks.summarize import DEFAULT_THRESHOLD, Situation, Size, Sizer
 from tokensvc.errors import InvalidInputError
-from tokensvc.formats import Prompt, parse_request
+from tokensvc.formats import Prompt, model_named_in, parse_request
 from tokensvc.formats.usage import Usage, read_cache_reads, read_usage
 from tokensvc.schemas.fields import CacheDropFields, RouteFields, SummarizeFields
 from tokensvc.schemas.replies import CacheCheck, SummaryCheck
@@ -33,7 +33,7 @@ def assess(find_route: Callable[[Caller], Route], fields: SummarizeFields, now: 
     """What a policy goes by, and the means to size a request on the caller's route."""
     model = fields.get("model")
     named: RouteFields = {
-        "model": ((fields.get("request") or {}).get("model") or _NO_MODEL) if model is None else model,
+        "model": (model_named_in(fields.get("request") or {}) or _NO_MODEL) if model is None else model,
         "gateway": fields.get("gateway"),
     }
     caller = caller_of(named)
@@ -70,6 +70,6 @@ def check_cache_drop(given: Mapping[str, Any]) -> CacheCheck:
         except InvalidInputError as error:
             raise InvalidInputError(f"previous_{error.field}", error.cause) from None
         prompt = parse_request(after, fields.get("format"))
-        change = cache.first_change(previous_prompt, prompt, before.get("model"), after.get("model"))
+        change = cache.first_change(previous_prompt, prompt, before, after)
     previous, current = read_cache_reads(fields.get("previous")), read_cache_reads(fields.get("current"))
     return cache.check_cache_drop(previous, current, fields.get("threshold") or DEFAULT_FALL, change)

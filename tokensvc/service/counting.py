@@ -50,6 +50,7 @@ def count_prompt(route: Route, caller: Caller, prompt: Prompt, now: int, detail:
     result = estimate_request(
         route.state, route.profile, sample, measured.exact, caller.editor_limit, caller.client, now
     )
+    limit = min((each for each in (result.max_input_tokens, prompt.context_window) if each is not None), default=None)
     breakdown, shares = break_down(route, prompt, measured, sample, result.estimate, detail)
     inflation = route.state.fragments.inflation(caller.client, now)
     return Count(
@@ -59,8 +60,8 @@ def count_prompt(route: Route, caller: Caller, prompt: Prompt, now: int, detail:
         factor=_factor(result.estimate, result.raw),
         basis=result.basis,
         tokenizer=route.profile.tokenizer,
-        max_input_tokens=result.max_input_tokens,
-        fits=None if result.max_input_tokens is None else result.tokens <= result.max_input_tokens,
+        max_input_tokens=limit,
+        fits=None if limit is None else result.tokens <= limit,
         revision=route.state.fragments.revision(now),
         inflation_expires_at=inflation.expires_at if inflation else None,
         warnings=[*route.warnings, *measured.warnings],

@@ -10,9 +10,10 @@ from tokensvc.calibration.sample import Sample, add_counts
 from tokensvc.counting import measure
 from tokensvc.counting.measure import Measure
 from tokensvc.errors import InvalidInputError
-from tokensvc.feedback import read_error
+from tokensvc.feedback import ErrorReading, read_error
 from tokensvc.formats import FORMATS, Prompt
-from tokensvc.formats.usage import read_usage
+from tokensvc.formats.streams import FULL_WINDOW
+from tokensvc.formats.usage import Usage, read_usage
 from tokensvc.schemas.fields import MOST_TOKENS, ErrorFields, FeedbackFields, UsageFields
 from tokensvc.schemas.replies import ErrorReceipt, UsageReceipt
 from tokensvc.schemas.validation import valid_name, validated
@@ -20,10 +21,11 @@ from tokensvc.service.advice import advice_for
 from tokensvc.service.draft import Recorded, Write
 from tokensvc.service.route import Route
 from tokensvc.service.route_book import RouteBook
-from tokensvc.service.subjects import caller_of, prompt_of, subjects_in, with_envelope
+from tokensvc.service.subjects import Caller, caller_of, prompt_of, subjects_in, with_envelope
 
 _HELD_BY_PROVIDER = "part of the input is held on the provider's side, so the request does not show what was counted"
 _ZERO = "a prompt size of zero means that the size was not reported"
+_REFUSAL = "the reply stopped for lack of context, so it was recorded as a refusal and not as a size"
 _EMPTY = "a raw count of zero says nothing about the request"
 
 
@@ -55,17 +57,17 @@ class _Subject:
         return content_of(add_counts({}, blocks), "text", "media"), len(blocks)
 
 
-def report_usage(routes: RouteBook, given: Mapping[str, Any], now: int) -> UsageReceipt:
-    return _usage_receipt(routes.record(_usage_write(routes, given, now)), now)
+def report_usage(routes: RouteBook, given: Mapping[str, Any], now: int, default_inflation: float) -> UsageReceipt:
+    return _usage_receipt(routes.record(_usage_write(routes, given, now, default_inflation)), now)
 
 
 def report_usages(
-    routes: RouteBook, reports: Iterable[Mapping[str, Any]], now: int
+    routes: RouteBook, reports: Iterable[Mapping[str, Any]], now: int, default_inflation: float
 ) -> list[UsageReceipt | InvalidInputError]:
     prepared: list[Write | InvalidInputError] = []
     for given in reports:
         try:
-            prepared.append(_usage_write(routes, given, now))
+            prepared.append(_usage_write(routes, given, now, default_inflation))
         except InvalidInputError as error:
             prepared.append(error)
     writes = [each for each in prepared if isinstance(each, Write)]
@@ -73,12 +75,17 @@ def report_usages(
     return [_usage_receipt(next(recorded), now) if isinstance(each, Write) else each for each in prepared]
 
 
-def _usage_write(routes: RouteBook, given: Mapping[str, Any], now: int) -> Write:
+def _usage_write(routes: RouteBook, given: Mapping[str, Any], now: int, default_inflation: float) -> Write:
     fields = validated(with_envelope(given), UsageFields)
     caller = caller_of(fields, fields.get("request"))
     if not subjects_in(fields) and fields.get("raw") is None:
         raise InvalidInputError("text, message, request or raw", "one of them is required")
-    sizes, unusable, may_be_truncated = _reported_sizes(fields, caller.key.model)
+    usage = _usage_of(fields, caller.key.model)
+    if usage.is_refusal:
+        return _overflow_write(
+            routes.for_caller(caller), caller, fields, read_error(FULL_WINDOW), now, default_inflation
+        )
+    unusable = usage.reason
     subject = _Subject(fields, routes.for_caller(caller))
     if subject.is_held_by_provider:
         unusable = unusable or _HELD_BY_PROVIDER
@@ -88,12 +95,18 @@ def _usage_write(routes: RouteBook, given: Mapping[str, Any], now: int) -> Write
 
     def observe(route: Route) -> Report:
         sample = subject.sample(route)
-        size = sizes[0] if sizes else None
-        if len(sizes) > 1:
+        size = usage.prompt_tokens
+        if usage.alternative or usage.unusual:
             expected = route.state.predict(sample, route.profile, caller.client).estimate
-            size = min(sizes, key=lambda reading: abs(reading - expected))
+            size = usage.settled_by(expected).prompt_tokens
         return Report(
-            now, sample, caller.client, None if sent_at is None else int(sent_at), size, unusable, may_be_truncated
+            now,
+            sample,
+            caller.client,
+            None if sent_at is None else int(sent_at),
+            size,
+            unusable,
+            usage.may_be_truncated,
         )
 
     return Write(caller.key, observe, _id_digest("usage", fields), caller.editor_family, now)
@@ -102,6 +115,8 @@ def _usage_write(routes: RouteBook, given: Mapping[str, Any], now: int) -> Write
 def _usage_receipt(recorded: Recorded, now: int) -> UsageReceipt:
     route, outcome, duplicate = recorded
     revision = route.state.fragments.revision(now)
+    if outcome.accepted and outcome.reported is None:
+        return UsageReceipt(False, _REFUSAL, None, outcome.predicted, revision, duplicate)
     return UsageReceipt(outcome.accepted, outcome.reason, outcome.reported, outcome.predicted, revision, duplicate)
 
 
@@ -114,29 +129,7 @@ def report_error(routes: RouteBook, given: Mapping[str, Any], now: int, default_
     route, inflation, duplicate = routes.for_caller(caller), 1.0, False
     is_overflow = reading.kind == "context_overflow"
     if is_overflow:
-        subject = _Subject(fields, route)
-        # A request that shows only part of its input must not set the size or the limit for others.
-        is_whole = (subject.prompt is not None or bool(fields.get("raw"))) and not subject.is_held_by_provider
-
-        def observe(locked: Route) -> Overflow:
-            sample = subject.sample(locked) if is_whole else None
-            fragment_counts, fragments = subject.fragments() if is_whole else (None, 0)
-            return Overflow(
-                at=now,
-                default_inflation=default_inflation,
-                sample=sample,
-                client=caller.client,
-                input_tokens=_believable(reading.input_tokens),
-                input_is_lower_bound=reading.input_is_lower_bound,
-                output_tokens=_believable(reading.output_tokens),
-                limit=_believable(reading.limit),
-                limit_includes_output=reading.limit_includes_output,
-                editor_limit=caller.editor_limit,
-                fragment_counts=fragment_counts,
-                fragments=fragments,
-            )
-
-        write = Write(caller.key, observe, _id_digest("error", fields), caller.editor_family, now)
+        write = _overflow_write(route, caller, fields, reading, now, default_inflation)
         route, outcome, duplicate = routes.record(write)
         inflation = outcome.inflation
     return ErrorReceipt(
@@ -153,20 +146,46 @@ def report_error(routes: RouteBook, given: Mapping[str, Any], now: int, default_
     )
 
 
-def _reported_sizes(fields: UsageFields, model: str) -> tuple[list[int], str | None, bool]:
-    """Every size that the report may mean, why it is unusable if it is, and whether its source truncates silently."""
+def _overflow_write(
+    route: Route, caller: Caller, fields: FeedbackFields, reading: ErrorReading, now: int, default_inflation: float
+) -> Write:
+    subject = _Subject(fields, route)
+    # A request that shows only part of its input must not set the size or the limit for others.
+    is_whole = (subject.prompt is not None or bool(fields.get("raw"))) and not subject.is_held_by_provider
+
+    def observe(locked: Route) -> Overflow:
+        sample = subject.sample(locked) if is_whole else None
+        fragment_counts, fragments = subject.fragments() if is_whole else (None, 0)
+        return Overflow(
+            at=now,
+            default_inflation=default_inflation,
+            sample=sample,
+            client=caller.client,
+            input_tokens=_believable(reading.input_tokens),
+            input_is_lower_bound=reading.input_is_lower_bound,
+            output_tokens=_believable(reading.output_tokens),
+            limit=_believable(reading.limit),
+            limit_includes_output=reading.limit_includes_output,
+            editor_limit=caller.editor_limit,
+            fragment_counts=fragment_counts,
+            fragments=fragments,
+        )
+
+    return Write(caller.key, observe, _id_digest("error", fields), caller.editor_family, now)
+
+
+def _usage_of(fields: UsageFields, model: str) -> Usage:
     stated, usage = fields.get("prompt_tokens"), fields.get("usage")
     if stated is None and usage is None:
         raise InvalidInputError("prompt_tokens or usage", "one of them is required")
     if stated is not None and usage is not None:
         raise InvalidInputError("prompt_tokens and usage", "send only one of them")
     if stated is not None:
-        return [int(stated)], None if stated else _ZERO, False
+        return Usage(prompt_tokens=int(stated), reason=None if stated else _ZERO)
     reading = read_usage(usage, model=model)
-    sizes = [size for size in (reading.prompt_tokens, reading.alternative) if size is not None]
-    if any(size > MOST_TOKENS for size in sizes):
+    if max(reading.prompt_tokens or 0, reading.alternative or 0, reading.unusual or 0) > MOST_TOKENS:
         raise InvalidInputError("usage", f"reports more than {MOST_TOKENS:,} tokens")
-    return sizes, reading.reason if reading.prompt_tokens is None else None, reading.may_be_truncated
+    return reading
 
 
 def _believable(tokens: int | None) -> int | None:

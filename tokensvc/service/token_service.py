@@ -82,11 +82,11 @@ class TokenService:
 
     def report_usage(self, /, **fields: Unpack[UsageFields]) -> UsageReceipt:
         """Returns once the report is durable."""
-        return feedback.report_usage(self._routes, fields, self._now())
+        return feedback.report_usage(self._routes, fields, self._now(), self._inflation)
 
     def report_usages(self, reports: Iterable[Mapping[str, Any]], /) -> list[UsageReceipt | InvalidInputError]:
         """Several of `report_usage` in one transaction. A bad report gives its error, and the rest go in."""
-        return feedback.report_usages(self._routes, reports, self._now())
+        return feedback.report_usages(self._routes, reports, self._now(), self._inflation)
 
     def report_error(self, /, **fields: Unpack[ErrorFields]) -> ErrorReceipt:
         return feedback.report_error(self._routes, fields, self._now(), self._inflation)
