@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from litestar.exceptions import NotAuthorizedException, PermissionDeniedException
 
-from tokensvc.api.server import Settings
 from tokensvc.loopback import is_loopback
+from tokensvc.proxy.forwarding import TOKEN_HEADER
 
 Access = Literal["public", "read", "write"]
 
@@ -16,9 +16,9 @@ _KEY_HEADERS = (b"x-api-key", b"x-goog-api-key", b"api-key")
 
 
 class AccessControl:
-    def __init__(self, settings: Settings) -> None:
-        self._token = settings.token.encode() if settings.token else None
-        self._count_token = settings.count_token.encode() if settings.count_token else None
+    def __init__(self, token: str | None, count_token: str | None) -> None:
+        self._token = token.encode() if token else None
+        self._count_token = count_token.encode() if count_token else None
         self._last_good_host = b"localhost"
 
     def check(self, headers: dict[bytes, bytes], access: Access) -> None:
@@ -35,6 +35,15 @@ class AccessControl:
                 raise PermissionDeniedException("Origin: pages from other sites may not call this service")
         if self._token is not None and access != "public":
             self._check_token(headers, self._token, access)
+
+    def check_proxied(self, headers: dict[bytes, bytes]) -> None:
+        """The usual headers hold the upstream's key. A proxied call teaches, so it needs the full token."""
+        self.check(headers, "public")
+        if self._token is None or compare_digest(offered := headers.get(TOKEN_HEADER.encode(), b""), self._token):
+            return
+        if self._count_token is not None and compare_digest(offered, self._count_token):
+            raise PermissionDeniedException("X-Tokensvc-Token: the count-only token cannot use the proxy")
+        raise NotAuthorizedException(f"X-Tokensvc-Token: {'the token is wrong' if offered else 'a token is required'}")
 
     def _check_token(self, headers: dict[bytes, bytes], token: bytes, access: Access) -> None:
         scheme, _, bearer = headers.get(b"authorization", b"").partition(b" ")

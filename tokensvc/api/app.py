@@ -12,14 +12,21 @@ from tokensvc.api import check_handlers, count_handlers, dropins, model_handlers
 from tokensvc.api.access import AccessControl
 from tokensvc.api.monitoring import latency
 from tokensvc.api.problems import problem_of, problem_response
+from tokensvc.api.proxying import with_proxy
 from tokensvc.api.reports import ReportGatherer
 from tokensvc.api.server import Settings
+from tokensvc.proxy.forwarding import Proxy
+from tokensvc.proxy.learning import BackgroundLearner
 from tokensvc.service import TokenService
 
 
-def create_app(settings: Settings) -> Litestar:
+def create_app(settings: Settings) -> ASGIApp:
     service = TokenService(settings.database, inflation=settings.inflation)
-    return Litestar(
+    access = AccessControl(settings.token, settings.count_token)
+    proxy = (
+        Proxy(settings.upstreams, BackgroundLearner(service), settings.translate_errors) if settings.upstreams else None
+    )
+    app = Litestar(
         route_handlers=[
             *count_handlers.HANDLERS,
             *check_handlers.HANDLERS,
@@ -29,13 +36,14 @@ def create_app(settings: Settings) -> Litestar:
             *openapi.HANDLERS,
             *review.HANDLERS,
         ],
-        middleware=[partial(_with_access_check_and_timing, access=AccessControl(settings))],
+        middleware=[partial(_with_access_check_and_timing, access=access)],
         exception_handlers={Exception: problem_response},
         state=State({"service": service, "reports": ReportGatherer(service)}),
-        on_shutdown=[service.close],
+        on_shutdown=[proxy.close, service.close] if proxy else [service.close],
         openapi_config=None,
         logging_config=None,
     )
+    return with_proxy(app, proxy, access) if proxy else app
 
 
 def _with_access_check_and_timing(app: ASGIApp, access: AccessControl) -> ASGIApp:

@@ -14,10 +14,20 @@ from uvicorn.config import LOGGING_CONFIG
 from tokensvc.api.protocol import JoinedWritesProtocol
 from tokensvc.errors import InvalidInputError
 from tokensvc.loopback import is_loopback
+from tokensvc.proxy.upstreams import Upstream
 
 if TYPE_CHECKING:
-    from litestar import Litestar
+    from litestar.types import ASGIApp
 
+SERVER_OPTIONS: dict[str, Any] = {
+    "access_log": False,  # URLs can hold keys
+    "proxy_headers": False,
+    "server_header": False,
+    "http": JoinedWritesProtocol,
+    "ws": "none",
+    "timeout_keep_alive": 75,
+    "timeout_graceful_shutdown": 20,
+}
 _SETTINGS_VARIABLE = "TOKENSVC_WORKER_SETTINGS"
 
 
@@ -28,6 +38,8 @@ class Settings(msgspec.Struct, frozen=True):
     inflation: float
     token: str | None
     count_token: str | None
+    upstreams: list[Upstream]
+    translate_errors: bool
 
 
 def serve(settings: Settings, host: str, port: int, workers: int) -> None:
@@ -35,19 +47,17 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
         raise InvalidInputError("--count-token", "needs a different --token beside it, for writing")
     if not settings.token and not is_loopback(host):
         raise InvalidInputError("--host", f"{host} is open to other machines, so set TOKENSVC_TOKEN or --token")
+    if settings.translate_errors and not settings.upstreams:
+        raise InvalidInputError("--translate-errors", "applies to proxied calls, so it needs an --upstream")
     logging = copy.deepcopy(LOGGING_CONFIG)
     logging["loggers"]["tokensvc"] = logging["loggers"]["uvicorn"]
-    options: dict[str, Any] = {
+    # A proxied reply has its upstream's date.
+    options = {
+        **SERVER_OPTIONS,
         "host": host,
         "port": port,
         "log_config": logging,
-        "access_log": False,  # URLs can hold keys
-        "proxy_headers": False,
-        "server_header": False,
-        "http": JoinedWritesProtocol,
-        "ws": "none",
-        "timeout_keep_alive": 75,
-        "timeout_graceful_shutdown": 20,
+        "date_header": not settings.upstreams,
     }
     if workers == 1:
         uvicorn.run(_tuned_app(settings), **options)
@@ -66,11 +76,11 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
         uvicorn.run(f"{__name__}:worker_app", factory=True, workers=workers, timeout_worker_healthcheck=60, **options)
 
 
-def worker_app() -> "Litestar":
+def worker_app() -> "ASGIApp":
     return _tuned_app(msgspec.json.decode(os.environ[_SETTINGS_VARIABLE], type=Settings))
 
 
-def _tuned_app(settings: Settings) -> "Litestar":
+def _tuned_app(settings: Settings) -> "ASGIApp":
     """These settings are the whole process's, so only the server makes them."""
     from tokensvc.api.app import create_app
 

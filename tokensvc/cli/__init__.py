@@ -11,6 +11,7 @@ from tokensvc.cli.evaluate import evaluate
 from tokensvc.cli.importing import import_log
 from tokensvc.cli.output import printable
 from tokensvc.cli.report import report
+from tokensvc.cli.run import run
 from tokensvc.cli.serve import serve
 from tokensvc.cli.tokenizers import tokenizers
 from tokensvc.errors import TokensvcError
@@ -29,7 +30,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[serve, count, report, import_log, evaluate, tokenizers],
+    commands=[serve, run, count, report, import_log, evaluate, tokenizers],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="tokensvc")

@@ -17,6 +17,13 @@ database_option = click.option(
     show_envvar=True,
     help="A SQLite file or a postgresql:// URL. By default, a file in your data folder.",
 )
+translate_errors_option = click.option(
+    "--translate-errors",
+    is_flag=True,
+    envvar="TOKENSVC_TRANSLATE_ERRORS",
+    show_envvar=True,
+    help="Return a gateway's overflow error in the provider's wording, which agents recognise.",
+)
 log_argument = click.argument("file", type=click.File("rb"))
 log_model_option = click.option("--model", "-m", help="Take every line for this model, whatever it names.")
 log_gateway_option = click.option("--gateway", "-g", help="Take every line for this gateway, whatever it names.")

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from tokensvc.cli.options import database_option
+from tokensvc.cli.options import database_option, translate_errors_option
 
 
 @click.command(context_settings={"auto_envvar_prefix": "TOKENSVC", "show_default": True})
@@ -22,6 +22,14 @@ from tokensvc.cli.options import database_option
     show_envvar=True,
     help="Applied to fragments after a refusal that leaves nothing to compute one from.",
 )
+@click.option(
+    "--upstream",
+    multiple=True,
+    metavar="NAME=URL",
+    show_envvar=True,
+    help="Forward /proxy/NAME/ to URL, and learn from the calls. May be repeated.",
+)
+@translate_errors_option
 def serve(
     host: str,
     port: int,
@@ -30,11 +38,15 @@ def serve(
     token: str | None,
     count_token: str | None,
     inflation: float,
+    upstream: tuple[str, ...],
+    translate_errors: bool,
 ) -> None:
     """Run the HTTP service."""
     from tokensvc.api import server
     from tokensvc.api.server import Settings
+    from tokensvc.proxy.upstreams import parse_upstreams
 
     # uvicorn drains its requests on SIGTERM and then raises the signal again. That is a clean stop, not a failure.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    server.serve(Settings(database, inflation, token, count_token), host, port, workers)
+    settings = Settings(database, inflation, token, count_token, parse_upstreams(upstream), translate_errors)
+    server.serve(settings, host, port, workers)

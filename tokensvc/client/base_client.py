@@ -1,18 +1,12 @@
 """What the two clients share."""
 
-from typing import Any, Protocol, TypeVar
+from typing import TypeVar
 
 from tokensvc.client.endpoint import Endpoint
 from tokensvc.client.outbox import Outbox
 from tokensvc.client.tap import attach
 
-
-class _HasHooks(Protocol):
-    @property
-    def event_hooks(self) -> dict[str, list[Any]]: ...
-
-
-HttpClient = TypeVar("HttpClient", bound=_HasHooks)
+HttpClient = TypeVar("HttpClient")
 
 
 class BaseClient:

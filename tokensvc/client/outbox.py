@@ -3,15 +3,16 @@
 import atexit
 import os
 import threading
+import uuid
 import weakref
 from collections import deque
 
 import httpx2
 
 from tokensvc.client.endpoint import Endpoint, ServiceError, checked
-from tokensvc.client.exchange import Exchange
 from tokensvc.client.tap import harmless, logger
 from tokensvc.errors import TokensvcError
+from tokensvc.feedback.exchange import Exchange, NothingToReportError
 
 MOST_REPORTS = 1000
 MOST_BYTES = 64 * 1024 * 1024
@@ -80,8 +81,15 @@ class Outbox:
                     return
                 exchange = self._take()
             with harmless():
-                if report := exchange.report():
-                    self._send(report[0], self._endpoint.body(report[1]))
+                self._report(exchange)
+
+    def _report(self, exchange: Exchange) -> None:
+        try:
+            fields = exchange.outcome() | exchange.subject() | {"id": uuid.uuid4().hex}
+        except NothingToReportError as cause:
+            logger.info("A call taught nothing: %s", cause)
+        else:
+            self._send("/feedback/error" if "error" in fields else "/feedback/usage", self._endpoint.body(fields))
 
     def _send(self, path: str, body: bytes) -> None:
         try:

@@ -11,8 +11,8 @@ from contextlib import aclosing, closing, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from tokensvc.client.exchange import Exchange, keys_in
 from tokensvc.errors import InvalidInputError
+from tokensvc.feedback.exchange import Exchange, keys_in
 from tokensvc.formats.registry import FORMATS, read_call_path
 from tokensvc.formats.streams import ReplyReader
 
@@ -24,6 +24,8 @@ logger = logging.getLogger("tokensvc.client")
 
 
 def attach(http_client: Any, submit: Submit) -> None:
+    if type(http_client).__module__.startswith("ollama."):  # it takes no HTTP client, but makes its own
+        http_client = http_client._client
     hooks = getattr(http_client, "event_hooks", None)
     if not isinstance(hooks, dict):
         raise InvalidInputError("http_client", "must be an HTTP client, such as openai.DefaultHttpxClient()")

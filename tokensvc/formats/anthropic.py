@@ -18,7 +18,7 @@ from tokensvc.formats.tools import (
     thinking_mode,
     tool_choice,
 )
-from tokensvc.formats.wire_format import Outline, ToolLinks, UsageNames, WireFormat
+from tokensvc.formats.wire_format import Excess, Outline, ToolLinks, UsageNames, WireFormat
 
 _OWN_KEYS = ("system", "anthropic_version", "stop_sequences", "output_config", "mcp_servers")
 _OWN_BLOCKS = ("tool_use", "tool_result", "image", "document", "redacted_thinking")
@@ -37,8 +37,13 @@ _ERROR_TYPES = {
 
 class Anthropic(WireFormat):
     name = "anthropic"
-    call_path = "/messages"
-    count_path = "/messages/count_tokens"
+    # Vertex and Bedrock take the same body at paths of their own.
+    call_path = (
+        r"/messages|/models?/(?P<model>.*(?:claude|inference-profile).*?)"
+        r"(?::(?:streamR|r)awPredict|/invoke(?:-with-response-stream)?)"
+    )
+    count_path = "/messages/count_tokens|/anthropic/models/count-tokens:rawPredict"
+    own_overflow = r'"message"\s*:\s*"(?:prompt is too long|input length and `max_tokens` exceed context limit)'
     settings = """
         anthropic_beta anthropic_version betas billing_policy compaction container context_management diagnostics effort
         fallback_credit_token fallbacks inference_geo resumption speed stop_sequences task_budget thread
@@ -111,6 +116,27 @@ class Anthropic(WireFormat):
             elif str(block.get("type")).endswith("_tool_result"):
                 links.answers.append(str(block.get("tool_use_id")))
         return links
+
+    def error_reply(self, status: int, message: str) -> object:
+        return AnthropicError.of(status, message)
+
+    def overflow_reply(self, excess: Excess) -> object:
+        size, limit, output = excess
+        message = "prompt is too long"
+        if size and limit and size > limit:
+            message += f": {size} tokens > {limit} maximum"
+        elif size and limit and output:
+            message = (
+                f"input length and `max_tokens` exceed context limit: {size} + {output} > {limit}, "
+                "decrease input length or `max_tokens` and try again"
+            )
+        return self.error_reply(400, message)
+
+    def overflow_event(self, excess: Excess) -> bytes:
+        return b"event: error\n" + super().overflow_event(excess)
+
+    def count_reply(self, tokens: int) -> object:
+        return AnthropicCount(tokens)
 
     def usage_in(self, event: Json) -> object:
         return event.get("usage") or value_at(event, "message.usage")

@@ -73,6 +73,9 @@ class BedrockConverse(WireFormat):
     def with_output(self, result: Json, text: str) -> Json:
         return {**result, "toolResult": {**result.get("toolResult", {}), "content": [{"text": text}]}}
 
+    def error_reply(self, status: int, message: str) -> object:
+        return {"message": message}
+
     def usage_in(self, event: Json) -> object:
         return event.get("usage") or value_at(event, "metadata.usage")
 

@@ -22,7 +22,7 @@ from tokensvc.formats.prompt import (
 )
 from tokensvc.formats.reading import Json, Node, as_object, json_text, value_at
 from tokensvc.formats.tools import read_function, tool_choice
-from tokensvc.formats.wire_format import Outline, UsageNames, WireFormat
+from tokensvc.formats.wire_format import Excess, Outline, UsageNames, WireFormat
 
 _UNDERSCORE = re.compile(r"_([a-z])")
 _ROLES = {"model": "assistant", "function": "tool"}
@@ -51,6 +51,7 @@ _ERROR_STATUSES = {
     403: "PERMISSION_DENIED",
     404: "NOT_FOUND",
     413: "INVALID_ARGUMENT",
+    502: "UNAVAILABLE",
     503: "UNAVAILABLE",
 }
 
@@ -77,6 +78,7 @@ class Gemini(WireFormat):
     request_keys = _INPUT_KEYS
     call_path = r"/models/(?P<model>[^:]+):(?:streamG|g)enerateContent"
     count_path = r"/models/(?P<model>[^:]+):countTokens"
+    own_overflow = r'"message"\s*:\s*"The input token count[^"]* exceeds the maximum number of tokens allowed'
     needs_alternation = True
     settings = """
         allowedFunctionNames audioTranscriptionConfig automaticContinuation automaticFunctionCalling continuationToken
@@ -156,6 +158,18 @@ class Gemini(WireFormat):
         key = _result_key(result)
         kept = {name: value for name, value in result[key].items() if name != "parts"}
         return {**result, key: {**kept, "response": {"output": text}}}
+
+    def error_reply(self, status: int, message: str) -> object:
+        return GeminiError.of(status, message)
+
+    def overflow_reply(self, excess: Excess) -> object:
+        size, limit = (f" ({tokens})" if tokens else "" for tokens in (excess.input, excess.limit))
+        return self.error_reply(
+            400, f"The input token count{size} exceeds the maximum number of tokens allowed{limit}."
+        )
+
+    def count_reply(self, tokens: int) -> object:
+        return GeminiCount(tokens)
 
     def usage_in(self, event: Json) -> object:
         return event.get("usageMetadata")

@@ -13,14 +13,19 @@ from tokensvc.formats.tools import (
     thinking_mode,
     tool_choice,
 )
-from tokensvc.formats.wire_format import Outline, UsageNames, WireFormat
+from tokensvc.formats.wire_format import Excess, Outline, UsageNames, WireFormat
 
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+
+_OVERFLOW_CODE = "context_length_exceeded"
+OWN_OVERFLOW = rf'"code"\s*:\s*"{_OVERFLOW_CODE}"'
 
 
 class OpenAIChat(WireFormat):
     name = "openai-chat"
     call_path = "/chat/completions"
+    why_no_usage = f"{WireFormat.why_no_usage}; a chat stream has it only with `stream_options.include_usage`"
+    own_overflow = OWN_OVERFLOW
     system_is_a_message = True
     # OpenAI's own; then those of routers and hosts; then what SDKs and logs keep beside the body.
     settings = """
@@ -64,6 +69,19 @@ class OpenAIChat(WireFormat):
     def read_message(self, message: Node, index: int) -> Message:
         return read_chat_message(message, index)
 
+    def error_reply(self, status: int, message: str) -> object:
+        return OpenAIError.of(status, message)
+
+    def overflow_reply(self, excess: Excess) -> object:
+        size, limit, output = excess
+        message = f"This model's maximum context length is {f'{limit} tokens' if limit else 'exceeded'}. "
+        if size and output:
+            parts = f"{size} in the messages, {output} in the completion"
+            message += f"However, you requested {size + output} tokens ({parts}). "
+        elif size:
+            message += f"However, your messages resulted in {size} tokens. "
+        return OpenAIError.of_overflow(f"{message}Please reduce the length of the messages.", "messages")
+
     def usage_in(self, event: Json) -> object:
         # Moonshot streams its usage inside the first choice.
         return event.get("usage") or next((choice.get("usage") for choice in objects_in(event.get("choices"))), None)
@@ -83,6 +101,10 @@ class OpenAIError(Struct):
     def of(cls, status: int, message: str, field: str | None = None) -> "OpenAIError":
         kind = "server_error" if status >= 500 else "invalid_request_error"
         return cls(OpenAICause(message, kind, field, "invalid_api_key" if status == 401 else None))
+
+    @classmethod
+    def of_overflow(cls, message: str, field: str) -> "OpenAIError":
+        return cls(OpenAICause(message, "invalid_request_error", field, _OVERFLOW_CODE))
 
 
 def read_chat_message(message: Node, index: int) -> Message:

@@ -1,10 +1,12 @@
 """OpenAI's Responses API. Each input item is one message."""
 
 from msgspec import Struct
+from msgspec.json import encode
 from msgspec.structs import replace
 
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats.blocks import read_content, read_output, read_text
+from tokensvc.formats.openai_chat import OWN_OVERFLOW, OpenAIError
 from tokensvc.formats.prompt import Call, Message, Prompt, Reasoning, Result, system_message
 from tokensvc.formats.raw_blocks import raw_block
 from tokensvc.formats.reading import Json, Node, objects_in, value_at
@@ -16,7 +18,7 @@ from tokensvc.formats.tools import (
     thinking_mode,
     tool_choice,
 )
-from tokensvc.formats.wire_format import Outline, ToolLinks, UsageNames, WireFormat
+from tokensvc.formats.wire_format import Excess, Outline, ToolLinks, UsageNames, WireFormat
 
 _STORED_INPUT = ("previous_response_id", "conversation", "prompt")
 _RESULTS = ("function_call_output", "custom_tool_call_output", "computer_call_output")
@@ -29,6 +31,7 @@ class OpenAIResponses(WireFormat):
     request_keys = ("input",)
     call_path = "/responses"
     count_path = "/responses/input_tokens"
+    own_overflow = OWN_OVERFLOW
     reply_spans_messages = True
     settings = """
         access_programs background_options client_metadata context_management image include personality storage_routing
@@ -127,6 +130,20 @@ class OpenAIResponses(WireFormat):
             }
         is_list = isinstance(result.get("output"), list | tuple)
         return {**result, "output": [{"type": "input_text", "text": text}] if is_list else text}
+
+    def error_reply(self, status: int, message: str) -> object:
+        return OpenAIError.of(status, message)
+
+    def overflow_reply(self, excess: Excess) -> OpenAIError:
+        message = "Your input exceeds the context window of this model. Please adjust your input and try again."
+        return OpenAIError.of_overflow(message, "input")
+
+    def overflow_event(self, excess: Excess) -> bytes:
+        response = {"object": "response", "status": "failed", "output": [], "error": self.overflow_reply(excess).error}
+        return b"event: response.failed\ndata: " + encode({"type": "response.failed", "response": response})
+
+    def count_reply(self, tokens: int) -> object:
+        return ResponsesCount(tokens)
 
     def usage_in(self, event: Json) -> object:
         return event.get("usage") or value_at(event, "response.usage")

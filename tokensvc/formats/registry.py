@@ -103,7 +103,8 @@ def read_call_path(path: str) -> CallPath | None:
     for format in _LOADED:
         for pattern, only_counts in ((format.call_path, False), (format.count_path, True)):
             if pattern and (found := re.search(f"(?:{pattern})/*$", path)):
-                return CallPath(format.name, unquote(found["model"]) if found.groupdict() else None, only_counts)
+                model = found.groupdict().get("model")
+                return CallPath(format.name, model and unquote(model), only_counts)
     return None
 
 

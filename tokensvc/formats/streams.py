@@ -7,6 +7,7 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from tokensvc.formats.aws_events import FrameSplitter
 from tokensvc.formats.reading import Json, objects_in, plain_key, plain_keys
 from tokensvc.formats.registry import FORMATS
 from tokensvc.formats.wire_format import WireFormat
@@ -82,10 +83,11 @@ class EventSplitter:
 class ReplyReader:
     """`feed` runs beside the real call, so it only sets a few events aside. Parsing waits for `outcome`."""
 
-    def __init__(self, format: WireFormat, status: int) -> None:
-        self.status = status
+    def __init__(self, format: WireFormat, status: int, only_counts: bool = False) -> None:
+        self.status, self.only_counts = status, only_counts
         self._format = format
-        self._splitter = EventSplitter()
+        self._splitter: EventSplitter | FrameSplitter = EventSplitter()
+        self._has_begun = False
         self._error = bytearray()
         self._first: list[bytes] = []
         self._last: deque[bytes] = deque(maxlen=_LAST_EVENTS)
@@ -96,6 +98,9 @@ class ReplyReader:
         return len(self._error) + self._splitter.size + sum(map(len, (*self._first, *self._last)))
 
     def feed(self, chunk: bytes) -> None:
+        if not self._has_begun and FrameSplitter.starts(chunk):
+            self._splitter = FrameSplitter()
+        self._has_begun |= bool(chunk)
         if self._is_too_large or len(self._error) + self._splitter.size + len(chunk) > _MOST_BYTES:
             self._is_too_large, self._splitter, self._error = True, EventSplitter(), bytearray()
         elif self.status >= 400:
@@ -113,14 +118,14 @@ class ReplyReader:
         for event in events:
             if error := self._format.error_in(event):
                 return {"error": error}
-            if isinstance(usage := self._format.usage_in(event), dict) and usage:
+            if isinstance(usage := event if self.only_counts else self._format.usage_in(event), dict) and usage:
                 usages.append(usage)
         if stopped_for_context(events):
             usages.append({"stop_reason": FULL_WINDOW})
         return {"usage": usages} if usages else None
 
     def _keep(self, events: Iterable[bytes]) -> None:
-        for event in filter(_TELLING.search, events):
+        for event in events if self.only_counts else filter(_TELLING.search, events):
             (self._last if self._first else self._first).append(event)
 
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from msgspec.json import encode
 from msgspec.structs import replace
 
 from tokensvc.formats.prompt import Call, Message, Prompt, Result
@@ -55,6 +56,14 @@ class ToolLinks(NamedTuple):
     answers: list[str]
 
 
+class Excess(NamedTuple):
+    """The sizes in an overflow error, as far as it gave them."""
+
+    input: int | None
+    limit: int | None
+    output: int | None
+
+
 class WireFormat(ABC):
     """Methods that edit take a message as the caller sent it, and never change it in place."""
 
@@ -68,6 +77,8 @@ class WireFormat(ABC):
     call_path = ""  # a pattern for the end of the URL's path; a group `model` names the model
     count_path = ""  # the same, for the provider's own count endpoint
     usage_names = UsageNames()
+    why_no_usage = "the reply held no usage, or was cut off before it"
+    own_overflow = ""  # a pattern for an error that is in the provider's own words; empty if agents know none
     system_is_a_message = False  # so an editor counts it among the messages
     reply_spans_messages = False  # one reply is several entries of the list, which must stay together
     needs_alternation = False  # two replies in a row are refused
@@ -212,3 +223,20 @@ class WireFormat(ABC):
     def error_in(self, event: Json) -> object:
         """The error that a reply or an event carries in spite of its status."""
         return event.get("error")
+
+    # Answering in the provider's place
+
+    def error_reply(self, status: int, message: str) -> object:
+        return {"error": message}
+
+    def overflow_reply(self, excess: Excess) -> object:
+        """Needed with `own_overflow`."""
+        raise NotImplementedError
+
+    def overflow_event(self, excess: Excess) -> bytes:
+        """The same as a server-sent event, without its last line's end."""
+        return b"data: " + encode(self.overflow_reply(excess))
+
+    def count_reply(self, tokens: int) -> object:
+        """Needed with `count_path`."""
+        raise NotImplementedError

@@ -2,13 +2,13 @@
 
 import json
 import re
-import uuid
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from tokensvc.feedback import read_error
-from tokensvc.formats import Format
+from tokensvc.errors import TokensvcError
+from tokensvc.feedback.error import read_error
+from tokensvc.formats import FORMATS, Format, model_named_in
 from tokensvc.formats.streams import ReplyReader
 
 _CREDENTIAL = re.compile(r"auth|key$|secret|password|credential|cookie|headers$|token$", re.IGNORECASE)
@@ -16,6 +16,10 @@ _CREDENTIAL = re.compile(r"auth|key$|secret|password|credential|cookie|headers$|
 _REMOTE_TOOLS = ("tools", "mcp_servers")
 # Local servers get keys such as "x" or "anything". Blanking every such word would change the prompt's size.
 _LEAST_KEY_IN_ERROR, _LEAST_KEY_IN_PROMPT = 6, 16
+
+
+class NothingToReportError(TokensvcError):
+    """The call says nothing about the size of its request. The message says why."""
 
 
 def keys_in(headers: Mapping[str, str]) -> list[str]:
@@ -35,26 +39,29 @@ class Exchange:
     def size(self) -> int:
         return len(self.body) + self.reply.size
 
-    def report(self) -> tuple[str, dict[str, Any]] | None:
-        """The route and the fields to post, if the call says anything about the size of its request."""
-        if (outcome := self.reply.outcome()) is None:
-            return None
-        request = json.loads(self._without_keys(self.body.decode(), _LEAST_KEY_IN_PROMPT))
-        if not isinstance(request, dict) or not (self.model or "model" in request):
-            return None
-        fields: dict[str, Any] = {
-            "request": _without_credentials(request),
-            "format": self.format,
-            "id": uuid.uuid4().hex,
-        }
-        fields["model"] = self.model
-        if "usage" in outcome:
-            return "/feedback/usage", {**fields, **outcome, "sent_at": self.sent_at}
-        status = self.reply.status if self.reply.status >= 400 else None
-        if read_error(outcome["error"], status).kind != "context_overflow":
-            return None
+    def subject(self) -> dict[str, Any]:
+        """The fields that say what was sent."""
+        try:
+            request = json.loads(self._without_keys(self.body.decode("utf-8-sig"), _LEAST_KEY_IN_PROMPT))
+        except (ValueError, RecursionError):
+            request = None
+        if not isinstance(request, dict):
+            raise NothingToReportError("its body is not a JSON object")
+        if not (self.model or model_named_in(request)):
+            raise NothingToReportError("it names no model")
+        return {"request": _without_credentials(request), "format": self.format, "model": self.model}
+
+    def outcome(self) -> dict[str, Any]:
+        """The fields that say what came back: `usage`, or the `error` of an overflow."""
+        status = self.reply.status if self.reply.status >= 300 else None
+        if (outcome := self.reply.outcome()) is None and status is None:
+            raise NothingToReportError(FORMATS[self.format].why_no_usage)
+        if outcome and "usage" in outcome:
+            return {**outcome, "sent_at": self.sent_at}
+        if outcome is None or read_error(outcome["error"], status).kind != "context_overflow":
+            raise NothingToReportError(f"the upstream answered {status or 'with an error'}, which is no overflow")
         error = outcome["error"] if isinstance(outcome["error"], str) else json.dumps(outcome["error"])
-        return "/feedback/error", {**fields, "error": self._without_keys(error, _LEAST_KEY_IN_ERROR), "status": status}
+        return {"error": self._without_keys(error, _LEAST_KEY_IN_ERROR), "status": status}
 
     def _without_keys(self, text: str, least_length: int) -> str:
         for key in self.keys:
