@@ -1,15 +1,10 @@
-"""Run a simulated coding conversation through each context policy: `python -m benchmarks.context`."""
+"""A simulated coding conversation, run through a context policy against a simulated gateway."""
 
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from random import Random
-from statistics import fmean
-from typing import Any, get_args
-
-import click
-from rich.console import Console
-from rich.table import Column, Table
+from typing import Any
 
 from benchmarks.simulation import texts
 from benchmarks.simulation.conversations import agent_tools
@@ -111,22 +106,3 @@ def run(scene: Scene, policy: Policy, turns: int, seed: int) -> Run:
                 break
             history = history + exchange
     return result
-
-
-@click.command(help=__doc__)
-@click.option("--turns", default=300, show_default=True, type=click.IntRange(1))
-@click.option("--seed", default=0, show_default=True)
-def main(turns: int, seed: int) -> None:
-    numbers = ("refusals", "dedupes", "cuts", "cache breaks", "mean window used", "peak", "mean messages kept")
-    table = Table("simulated gateway", "policy", *(Column(name, justify="right") for name in numbers), box=None)
-    for scene in SCENES:
-        for policy in get_args(Policy):
-            result = run(scene, policy, turns, seed)
-            counts = map(str, (result.refusals, result.dedupes, result.cuts, result.cache_breaks))
-            shares = (f"{share:.0%}" for share in (fmean(result.window_used), max(result.window_used)))
-            table.add_row(scene.name, policy, *counts, *shares, f"{fmean(result.messages_kept):.0f}")
-    Console(width=160, highlight=False).print(table)
-
-
-if __name__ == "__main__":
-    main()

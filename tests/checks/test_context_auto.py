@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from benchmarks.context import SCENES, run
+from benchmarks.context.simulated import SCENES, run
 from tests.checks.histories import FORMATS, chat, say, use_tools, words
 from tokensvc.checks.reads import READ_NOTICE
 
@@ -63,14 +63,14 @@ def test_a_read_made_by_message_1_is_replaced_too(service, format):
 def test_what_is_no_repeat(service, later):
     filler = ("run", {}, words(3000))
     messages = reading("anthropic", filler, ("read_file", {"path": "a.py"}, FILE), later)
-    planned = plan(service, messages, 4500)
-    assert (planned.action, planned.saved_fraction, planned.messages[-4:]) == ("truncate", 0, messages[-4:])
+    planned = plan(service, messages, 5000)
+    assert (planned.action, planned.saved_fraction, planned.messages[-4:]) == ("dedupe", 0, messages[-4:])
 
 
 def test_a_result_flagged_as_an_error_is_no_read(service):
     messages = reading("anthropic", *[("read_file", {"path": "a.py"}, FILE)] * 2)
     messages[-1]["content"][0]["is_error"] = True
-    assert plan(service, messages).action == "truncate"
+    assert plan(service, messages).cleared == [4]
 
 
 def test_it_cuts_until_the_result_fits_with_room_to_grow(service):
@@ -110,13 +110,13 @@ def test_a_second_user_message_is_not_overwritten(service):
 
 def test_built_in_tool_items_stay_with_their_output(service):
     items = chat(3)
-    for turn in range(20):
+    for turn in range(60):
         items += [
             {"type": "local_shell_call", "call_id": f"s{turn}", "action": {"command": ["ls"]}},
-            {"type": "local_shell_call_output", "call_id": f"s{turn}", "output": words(200)},
+            {"type": "local_shell_call_output", "call_id": f"s{turn}", "output": words(20)},
         ]
     planned = plan(service, items)
-    assert (planned.action, planned.messages[2]["type"]) == ("truncate", "local_shell_call")
+    assert (planned.action, planned.messages[3]["type"]) == ("truncate", "local_shell_call")
 
 
 def test_vscode_messages(service):

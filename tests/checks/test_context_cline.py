@@ -3,7 +3,7 @@ import copy
 import pytest
 
 from tests.checks.histories import assert_valid, chat, say, use_tools
-from tokensvc.checks.edits import CUT_NOTICE
+from tokensvc.checks.editor import CUT_NOTICE
 from tokensvc.checks.reads import READ_NOTICE
 
 HALF, QUARTER = {"tokensIn": 100_000}, {"tokensIn": 200_000}

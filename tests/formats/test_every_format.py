@@ -59,7 +59,8 @@ def test_a_plan_keeps_the_format_and_every_pair(service, shape, same_file, bare)
 
     plan = service.plan_context("chat", model="gpt-4o", max_prompt_tokens=8000, **subject)
 
-    assert (plan.action, plan.fits) == ("dedupe" if same_file else "truncate", True)
+    assert (plan.action, plan.fits) == ("dedupe", True)
+    assert bool(plan.cleared) != same_file
     after = parse_request({**body, SHAPES[shape][1]: plan.messages} if bare else plan.request)
     assert (after.format, after.all_unread, after.messages[0].parts) == (SHAPES[shape][0], [], (TASK,))
     assert [call.id for call in parts_of(after, Call)] == [result.call_id for result in parts_of(after, Result)]

@@ -1,17 +1,12 @@
-"""The edits made to a conversation, as positions and digests, and how they are applied."""
+"""The edits made to a conversation, as they are stored: positions and digests. Fields can only be added."""
 
 from collections.abc import Iterable, Sequence
 
 from msgspec import Struct, field
 
 from tokensvc.checks.history import History
-from tokensvc.checks.reads import without_file
-from tokensvc.formats.reading import Json
+from tokensvc.checks.results import Place
 
-CUT_NOTICE = (
-    "[Earlier messages were removed here to fit the context window. "
-    "The opening request and the latest exchanges remain.]"
-)
 # Rounds made for a history that was since rewritten come back into force if the caller returns to it.
 _MOST_STALE_ROUNDS = 32
 
@@ -39,7 +34,7 @@ class Replacement(Struct, frozen=True, array_like=True):
 
 
 class Cut(Struct, frozen=True, array_like=True):
-    """Removes the messages from the head to the end of its prefix."""
+    """Cline's cut: the messages from the head to the end of its prefix."""
 
     prefix: Prefix
     marks_message_1: bool
@@ -49,6 +44,14 @@ class Cut(Struct, frozen=True, array_like=True):
         return self.prefix.length
 
 
+class Trim(Struct, frozen=True):
+    """Clears or shortens tool results, and deletes ranges of messages. Its prefix reaches to the last of them."""
+
+    prefix: Prefix
+    results: tuple[tuple[Place, int], ...]  # each with how many of its characters stay
+    deleted: tuple[tuple[int, int], ...]  # inclusive
+
+
 class Round(Struct, frozen=True):
     """What one trigger did."""
 
@@ -56,9 +59,10 @@ class Round(Struct, frozen=True):
     trigger: bytes = field(name="occasion")  # a digest of the history and the usage that set it off
     replacements: tuple[Replacement, ...]
     cut: Cut | None
+    trim: Trim | None = None
 
     def applies_to(self, history: History) -> bool:
-        return any(edit and edit.prefix.holds_for(history) for edit in (self.cut, *self.replacements))
+        return any(edit and edit.prefix.holds_for(history) for edit in (self.cut, self.trim, *self.replacements))
 
 
 def with_round(rounds: Sequence[Round], made: Round, history: History) -> list[Round]:
@@ -70,39 +74,26 @@ def with_round(rounds: Sequence[Round], made: Round, history: History) -> list[R
 class Edits(Struct, frozen=True):
     replacements: tuple[Replacement, ...] = ()
     cut: Cut | None = None
+    trims: tuple[Trim, ...] = ()
 
     @classmethod
-    def in_force(cls, rounds: Iterable[Round], history: History) -> "Edits":
+    def in_force(cls, rounds: Sequence[Round], history: History) -> "Edits":
         """The stored edits that were made for this history."""
-        replacements: list[Replacement] = []
-        cuts = []
-        for made in rounds:
-            replacements += (edit for edit in made.replacements if edit.prefix.holds_for(history))
-            if made.cut and made.cut.prefix.holds_for(history) and made.cut.resume in history.cut_points:
-                cuts.append(made.cut)
-        return cls(tuple(replacements), max(cuts, key=lambda cut: cut.resume, default=None))
+        cuts = [made.cut for made in rounds if made.cut and made.cut.prefix.holds_for(history)]
+        return cls(
+            tuple(edit for made in rounds for edit in made.replacements if edit.prefix.holds_for(history)),
+            max((cut for cut in cuts if cut.resume in history.cut_points), key=lambda cut: cut.resume, default=None),
+            tuple(made.trim for made in rounds if made.trim and made.trim.prefix.holds_for(history)),
+        )
 
-    def plus(self, replacements: tuple[Replacement, ...] = (), cut: Cut | None = None) -> "Edits":
-        return Edits(self.replacements + replacements, cut or self.cut)
+    def plus(self, new: "Edits") -> "Edits":
+        return Edits(self.replacements + new.replacements, new.cut or self.cut, self.trims + new.trims)
 
-    def start(self, history: History) -> int:
-        """The first message that is neither in the head nor removed."""
-        return self.cut.resume if self.cut else history.head
 
-    def deleted_range(self, history: History) -> tuple[int, int] | None:
-        return (history.head, self.cut.resume - 1) if self.cut else None
-
-    def apply(self, history: History) -> list[Json]:
-        messages, start = list(history.wire), self.start(history)
-        for edit in self.replacements:
-            if history.is_editable(edit.message, start):
-                messages[edit.message] = without_file(messages[edit.message], edit.result, history.format)
-        if self.cut is None:
-            return messages
-        head = messages[: history.head]
-        texts = [position for position, text in enumerate(history.format.texts(head[1])) if text is not None]
-        if texts and self.cut.marks_message_1:
-            head[1] = history.format.with_text(head[1], texts[0], CUT_NOTICE)
-        if history.format.needs_alternation and history.is_reply(history.head - 1) and history.is_reply(start):
-            head.append(history.format.user_message(CUT_NOTICE, head[0]))
-        return head + messages[start:]
+def as_ranges(indices: Iterable[int]) -> list[tuple[int, int]]:
+    """Inclusive, and in order."""
+    ranges: list[tuple[int, int]] = []
+    for index in sorted(indices):
+        start = ranges.pop()[0] if ranges and ranges[-1][1] == index - 1 else index
+        ranges.append((start, index))
+    return ranges

@@ -1,6 +1,7 @@
 """A request's messages as the planner sees them: indexed, fingerprinted, and with the places where they can be cut."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -11,7 +12,7 @@ from tokensvc.formats.prompt import RawBlock, digest_of
 from tokensvc.formats.raw_blocks import is_known
 from tokensvc.formats.reading import Json
 
-_KEPT_HEAD = 2
+KEPT_HEAD = 2
 _DIGEST_BYTES = 12
 _LINK_KEY = re.compile(r'(?i:tool|call|function)\w*":|.."(?:\w*(?:_id|Id)|id)":')
 
@@ -88,20 +89,18 @@ class History:
 
     @cached_property
     def head(self) -> int:
-        """How many opening messages always stay: two, and the results of any tools that they call."""
-        return next((point for point in self.cut_points if point >= _KEPT_HEAD), len(self))
+        """How many opening messages Cline's cut leaves: two, and the results of any tools that they call."""
+        return next((point for point in self.cut_points if point >= KEPT_HEAD), len(self))
 
-    def is_editable(self, index: int, start: int) -> bool:
-        """Whether the message follows the opening two and is live when the history resumes at `start`."""
-        return index >= start or _KEPT_HEAD <= index < self.head
+    def exchange_of(self, index: int) -> range:
+        """The messages that stay or go with this one."""
+        position = bisect_right(self.cut_points, index)
+        end = self.cut_points[position] if position < len(self.cut_points) else len(self)
+        return range(self.cut_points[position - 1], end)
 
     def is_reply(self, index: int) -> bool:
         """Whether the model wrote this message."""
         return self.format.is_reply(self.messages[index], self.wire[index])
-
-    def alternates_at(self, point: int) -> bool:
-        """Whether the two sides still take turns when the history resumes there after the head."""
-        return self.is_reply(self.head - 1) != self.is_reply(point)
 
 
 def fingerprint(content: object) -> bytes:

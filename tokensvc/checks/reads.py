@@ -2,10 +2,11 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from tokensvc.checks.history import History
+from tokensvc.checks.results import Place
 from tokensvc.formats import Call, Result, WireFormat
 from tokensvc.formats.reading import Json
 
@@ -28,33 +29,31 @@ _LONGEST_EXCUSE = 400
 
 
 class Read(NamedTuple):
-    message: int
-    result: int | None  # which of the message's tool results holds the file; None for a read in Cline's text form
+    place: Place
     subject: tuple[str, str]  # the path, and the arguments that choose a part of the file
     is_longer_than_notice: bool
 
 
-def repeated_reads(
-    history: History, start: int, edited: Collection[tuple[int, int | None]], native: bool
-) -> Iterator[tuple[Read, Read]]:
-    """Each live read that is not the last of its file, with the one that is."""
-    reads = list(_native_reads(history)) if native else []
-    reads += (read for index in range(len(history)) if (read := _text_read(history, index)))
-    reads = [read for read in reads if history.is_editable(read.message, start)]
-    reads = [read for read in reads if (read.message, read.result) not in edited]
-    reads.sort(key=lambda read: read.message)
+def file_reads(history: History) -> list[Read]:
+    """Oldest first."""
+    reads = [*_native_reads(history), *(read for index in range(len(history)) if (read := _text_read(history, index)))]
+    return sorted(reads, key=lambda read: read.place[0])
+
+
+def repeated_reads(history: History, reads: Sequence[Read]) -> Iterator[tuple[Read, Read]]:
+    """Each of `reads` that is not the last of its file, with the one that is."""
     last = {read.subject: read for read in reads}
     for read in reads:
-        if read is not last[read.subject] and read.message < len(history) - 1:
+        if read is not last[read.subject] and read.place[0] < len(history) - 1:
             yield read, last[read.subject]
 
 
-def without_file(message: Json, result: int | None, format: WireFormat) -> Json:
+def without_file(message: Json, result: int | None, format: WireFormat, notice: str) -> Json:
     if result is not None:
-        return format.with_result(message, result, READ_NOTICE)
+        return format.with_result(message, result, notice)
     if (found := _file_in_text(format.texts(message))) is None:
         return message
-    return format.with_text(message, 1, found.text[: found.start] + READ_NOTICE + found.text[found.end :])
+    return format.with_text(message, 1, found.text[: found.start] + notice + found.text[found.end :])
 
 
 class _FileInText(NamedTuple):
@@ -79,7 +78,7 @@ def _text_read(history: History, index: int) -> Read | None:
         found := _file_in_text(history.format.texts(history.wire[index]))
     ):
         return None
-    return Read(index, None, (found.path, ""), found.end - found.start > len(READ_NOTICE))
+    return Read((index, None), (found.path, ""), found.end - found.start > len(READ_NOTICE))
 
 
 def _native_reads(history: History) -> Iterator[Read]:
@@ -97,7 +96,7 @@ def _native_reads(history: History) -> Iterator[Read]:
             text = "".join(part for part in result.parts if isinstance(part, str))
             if len(text) > _LONGEST_EXCUSE or not _NO_CONTENT.search(text):
                 has_media = any(not isinstance(part, str) for part in result.parts)
-                yield Read(index, ordinal, subject, has_media or len(text) > 2 * len(READ_NOTICE))
+                yield Read((index, ordinal), subject, has_media or len(text) > 2 * len(READ_NOTICE))
 
 
 def _take_call(unanswered: list[Call], result: Result) -> Call | None:

@@ -105,6 +105,10 @@ class ContextFields(SummarizeFields, total=False):
     """The whole, unedited history, as either `messages` or `request`."""
 
     messages: list[Any] | None
+    pin: Annotated[
+        list[Annotated[int, Meta(ge=0)]] | None,
+        Meta(description="Messages to leave as they are, indexed as in `deleted`"),
+    ]
     timestamp: Milliseconds | None
 
 

@@ -223,6 +223,8 @@ class ContextPlan(Struct, frozen=True, kw_only=True):
     tokens: int
     budget: int | None
     fits: bool | None
+    deleted: list[tuple[int, int]] = []
+    cleared: list[int] = []
 
 
 class Rollback(Struct, frozen=True):

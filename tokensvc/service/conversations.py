@@ -35,13 +35,17 @@ def plan_context(
         history = History.of_messages(messages, fields.get("format"))
     else:
         raise InvalidInputError("messages or request", "one of them is required")
+    pins = set(fields.get("pin") or ())
+    if max(pins, default=-1) >= len(history):
+        cause = f"there are {len(history)} messages, counted from 0 after the leading system messages"
+        raise InvalidInputError("pin", f"names message {max(pins)}, but {cause}")
     # A cut lasts, so it is made on what every replica has learned.
     situation, size_of = assess(lambda caller: routes.for_caller(caller, latest=True), fields, now)
 
     def plan(state: bytes | None) -> tuple[bytes | None, ContextPlan]:
         rounds = _rounds(state)
         at = now if timestamp is None else timestamp
-        reply, made = context.plan_context(history, request is not None, rounds, situation, size_of, at)
+        reply, made = context.plan_context(history, request is not None, pins, rounds, situation, size_of, at)
         return msgpack.encode(with_round(rounds, made, history)) if made else None, reply
 
     return stored.change_state(database, _valid(conversation), "edits", now, plan)

@@ -104,6 +104,8 @@ export interface SummarizeFields extends RequestFields {
 
 export interface ContextFields extends SummarizeFields {
   messages?: readonly unknown[];
+  /** Messages to leave as they are, indexed as in `deleted`. */
+  pin?: readonly number[];
   timestamp?: number;
 }
 
@@ -181,6 +183,10 @@ export interface ContextPlan {
   request?: Record<string, unknown>;
   action: "none" | "dedupe" | "truncate";
   deleted_range: [number, number] | null;
+  /** Each removed range, inclusive. `deleted_range` spans them. */
+  deleted: [number, number][];
+  /** The messages whose tool results were cleared or shortened. */
+  cleared: number[];
   saved_fraction: number;
   reason: Reason;
   advice: string;

@@ -1,0 +1,1 @@
+"""The context policies, on simulated and on real conversations."""
