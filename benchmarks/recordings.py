@@ -8,10 +8,10 @@ from pathlib import Path
 
 from tokensvc import TokenService
 from tokensvc.logs import LEAST_SCORED_TOKENS
-from tokensvc.logs.calls import Call
-from tokensvc.logs.calls import Record as Record
+from tokensvc.logs.calls import LoggedCall
 from tokensvc.logs.evaluation import is_fit_to_score
 from tokensvc.logs.files import read_text
+from tokensvc.logs.records import Record as Record
 from tokensvc.schemas.replies import Count
 
 
@@ -48,6 +48,6 @@ def is_scored(record: Record) -> bool:
 
 def replay(service: TokenService, records: Iterable[Record]) -> Iterator[Replayed]:
     accepted: Counter[tuple[str, str]] = Counter()
-    for call in map(Call.of, records):
+    for call in map(LoggedCall.of, records):
         yield Replayed(call.record, call.count(service), accepted[call.route])
         accepted[call.route] += call.report(service).accepted

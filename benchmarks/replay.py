@@ -11,7 +11,7 @@ from benchmarks.simulation.gateway import Gateway
 from tokensvc import TokenService
 from tokensvc.cli.evaluate import print_results
 from tokensvc.logs import LEAST_SCORED_TOKENS
-from tokensvc.logs.calls import Call
+from tokensvc.logs.calls import LoggedCall
 from tokensvc.logs.evaluation import Evaluation
 
 _SIMULATED = {
@@ -40,7 +40,7 @@ def main(file: Path | None) -> None:
     with TokenService(":memory:") as service:
         evaluation = Evaluation(service, LEAST_SCORED_TOKENS)
         for record in read_records(file) if file else simulated_records():
-            evaluation.add(Call.of(record))
+            evaluation.add(LoggedCall.of(record))
         print_results(evaluation.results(), "recorded call" if file else "simulated call")
 
 

@@ -22,6 +22,7 @@ SAVED_AS = {
     "blank lines": ("\n \n" + LOG.replace("\n", "\r\n\r\n")).encode(),
     "carriage returns": LOG.replace("\n", "\r").rstrip().encode(),
     "joined": b"".join(line.encode("utf-8-sig") + b"\n" for line in LOG.split("\n")),
+    "indented": json.dumps([json.loads(line) for line in LOG.split("\n")[:-1]], indent=1),
     "gzip": gzip.compress(LOG.encode("utf-16")),
     "xz": lzma.compress(LOG.encode()),
     "other spelling": "\n".join(json.dumps(json.loads(line), sort_keys=True) for line in LOG.split("\n")[:-1]),
@@ -33,6 +34,10 @@ def import_log(database, saved):
     return lambda content, *options: run("import", "--database", database, *options, saved(content))
 
 
+def summary(result):
+    return result.stdout.partition("\n")[0]
+
+
 def samples(service):
     return {(route.gateway, route.model): route.samples for route in service.list_calibrations().calibrations}
 
@@ -41,21 +46,21 @@ def samples(service):
 def test_a_log_counts_once_however_it_is_saved(import_log, service, form):
     first, second = import_log(SAVED_AS[form]), import_log(LOG)
 
-    assert (first.exit_code, first.output) == (0, "Read 3 calls: 3 accepted.\n")
-    assert second.output == "Read 3 calls: 3 already known.\n"
+    assert (first.exit_code, summary(first)) == (0, "Read 3 calls: 3 accepted.")
+    assert summary(second) == "Read 3 calls: 3 already known."
     assert service.get_calibration("gpt-4o").samples == 3
 
 
 def test_a_log_that_has_grown_adds_only_its_new_lines(import_log):
     import_log(LOG)
 
-    assert import_log(LOG + lines(call(900), call(50))).output == "Read 5 calls: 3 already known, 2 accepted.\n"
+    assert summary(import_log(LOG + lines(call(900), call(50)))) == "Read 5 calls: 3 already known, 2 accepted."
 
 
 def test_a_call_that_was_reported_live_is_known_by_its_id(import_log, service):
     service.report_usage(**call(300, id="chatcmpl-1"))
 
-    assert import_log(lines(call(300, id="chatcmpl-1"))).output == "Read 1 call: 1 already known.\n"
+    assert summary(import_log(lines(call(300, id="chatcmpl-1")))) == "Read 1 call: 1 already known."
 
 
 def test_each_kind_of_line_is_read(import_log, service):
@@ -75,7 +80,7 @@ def test_each_kind_of_line_is_read(import_log, service):
     )
 
     assert (
-        result.output == "Read 10 calls: 6 accepted, 2 refused as too long, 1 set aside, 1 failed for another reason.\n"
+        summary(result) == "Read 10 calls: 6 accepted, 2 refused as too long, 1 set aside, 1 failed for another reason."
     )
     learned = {gateway for (gateway, _), number in samples(service).items() if number}
     assert learned == {"recorded", "named", "bare", "inner", "text", "raw", "error"}
@@ -134,7 +139,7 @@ def test_a_gzip_that_is_cut_short_keeps_every_whole_line(import_log):
 
     result = import_log(cut)
 
-    assert (result.exit_code, result.stdout) == (1, f"Read {kept} calls: {kept} accepted.\n")
+    assert (result.exit_code, summary(result)) == (1, f"Read {kept} calls: {kept} accepted.")
     assert f"is cut short: its compressed data ends early. It was read up to line {kept}." in result.stderr
     assert f"{kept} already known" in import_log(whole).stdout
 
@@ -145,7 +150,8 @@ def test_a_gzip_that_is_cut_short_keeps_every_whole_line(import_log):
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "is a binary file"),
         (b"PK\x03\x04\x14\0", "is an archive"),
         (b"\x1f\x8b is no gzip after all", "is damaged"),
-        (json.dumps([call(5)], indent=1), "Each must be one JSON object"),
+        (lines(*[{"custom_id": "a", "url": "/v1/chat/completions", "body": chat(5, model="gpt-4o")}] * 3), "is no log"),
+        ("model,tokens\ngpt-4o,5\n", "These are read: Claude Code"),
     ],
 )
 def test_a_file_that_is_no_log_is_refused(import_log, service, content, message):
@@ -153,6 +159,7 @@ def test_a_file_that_is_no_log_is_refused(import_log, service, content, message)
 
     assert result.exit_code == 1
     assert message in result.stderr
+    assert result.output.count("\n") == 1
     assert samples(service) == {}
 
 

@@ -44,7 +44,8 @@ class Anchors(Struct, frozen=True):
         for digest, _ in reversed(request.prefixes):
             if anchor := self.get(_key(request, digest)):
                 return anchor
-            if anchor := self.get(digest):
+            # A request that shows the tools which a log lacked would have them counted twice.
+            if (anchor := self.get(digest)) and not (anchor.is_partial and anchor.head != request.head):
                 is_later_turn = digest == anchor.messages != request.messages
                 is_alike = (anchor.tools, anchor.settings) == (request.tools, request.settings)
                 if is_later_turn or (is_alike and 2 * request.shared_with(anchor) > anchor.content):

@@ -63,7 +63,7 @@ class Learner(Struct, frozen=True, dict=True):
     reports: int = 0
     slopes: Slopes = Slopes()
     start: Vector = NO_SLOPES  # the slopes before the last drift
-    clients: dict[str, ClientReports] = {}  # the one that reported last comes last
+    clients: dict[str, ClientReports] = {}  # the one with the latest call comes last
     dissenters: tuple[str, ...] = ()
     misses: tuple[Miss, ...] = ()  # of estimates that were too low
     watched: tuple[Miss, ...] = ()  # of the last few reports
@@ -107,22 +107,28 @@ class Learner(Struct, frozen=True, dict=True):
         miss = self._miss(report, prediction, prior, client)
         report = replace(report, jumped=anchor is not None and miss.evidence(self.slopes.values) > 1)
         learner = replace(self, reports=number, anchors=self.anchors.adding(report))
-        if report.unread or (anchor and anchor.unread):
+        # What a partial report hides cancels out only against the turn before it.
+        is_next_turn = anchor is not None and continues and anchor.head == report.head
+        if report.unread or (anchor and anchor.unread) or (report.is_partial and not is_next_turn):
             return learner
 
         own = self.clients.get(client, ClientReports())
         alike = own.openings.get(kinds_of(report)[0])
         earlier = anchor or (alike[-1].report if alike else None)
         step = step_between(earlier, report) if earlier and earlier.tools == report.tools else None
-        openings = with_report(own.openings, report, anchor if continues else None)
+        openings = (
+            own.openings if report.is_partial else with_report(own.openings, report, anchor if continues else None)
+        )
         clients = {name: other for name, other in self.clients.items() if name != client}
-        clients[client] = ClientReports(number, at, openings, with_step(own.steps, step) if step else own.steps)
+        clients[client] = ClientReports(
+            number, max(at, own.at), openings, with_step(own.steps, step) if step else own.steps
+        )
         met = replace(miss, step=Step.between(prediction.base or report, report))
         learner = replace(
             learner,
-            clients=dict(list(clients.items())[-_MOST_CLIENTS:]),
+            clients=dict(sorted(clients.items(), key=lambda each: each[1].at)[-_MOST_CLIENTS:]),
             misses=remembering(self.misses, met, self.slopes.values),
-            watched=(*self.watched, miss)[-WATCHED_REPORTS:],
+            watched=self.watched if report.is_partial else (*self.watched, miss)[-WATCHED_REPORTS:],
         )
         # Fitting is most of a report's cost, and hardly moves for a step that it foresaw.
         is_due = step and (number % _REFIT_EVERY == 0 or not self.slopes.foresaw(step))

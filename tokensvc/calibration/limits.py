@@ -133,13 +133,18 @@ class Limits(Struct, frozen=True, dict=True):
                     yield replace(each, binds_route=False)
 
         recent = (each for each in self.successes if success.at < each.at + HOUR)
-        successes = [each for each in recent if each.size > success.size or each.client != success.client]
+        successes = [
+            each for each in recent if each.size > success.size or each.at > success.at or each.client != success.client
+        ]
         largest = sorted([*successes, success], key=lambda each: -each.size)[:_MOST_SUCCESSES]
         return Limits(tuple(surviving(self.learned)), tuple(surviving(self.refusals)), tuple(largest))
 
     def after_overflow(self, overflow: Overflow, known: Limit | None, raw: float, estimate: float) -> "Limits":
         """`raw` and `estimate` are the refused request's, and 0 when it was not sent along."""
         at, sample, client = overflow.at, overflow.sample, overflow.client
+        # A log can bring a refusal long after the route has had newer ones.
+        if any(each.at > at + HOUR for earlier in (self.learned, self.refusals) for each in earlier):
+            return self
         reserved = sample.reserved_output if sample else 0
         output = reserved if overflow.output_tokens is None else overflow.output_tokens
         limit, least_size, lasts = None, overflow.input_tokens, WEEK

@@ -41,6 +41,7 @@ class Point(Struct, frozen=True, array_like=True, gc=False):
     number: int = 0  # of its report on the route
     conversation: int = 0  # the number of the conversation's first report
     jumped: bool = False  # neither its anchor nor odd text explains its size
+    is_partial: bool = False  # its size holds tools or system text that it does not show
 
     @classmethod
     def of(cls, sample: Sample, prior: Prior) -> "Point":
@@ -67,6 +68,7 @@ class Point(Struct, frozen=True, array_like=True, gc=False):
             counts.get("unread", 0.0),
             "has_tools" in counts,
             "has_schema" in counts,
+            is_partial=sample.is_partial,
         )
 
     @property

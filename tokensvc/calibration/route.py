@@ -73,7 +73,8 @@ class RouteState(Struct, frozen=True):
             case Reset():
                 fragments = self.fragments.forgotten(observation.at)
                 return RouteState(override=self.override, fragments=fragments), Outcome()
-        return replace(state, scorecard=replace(state.scorecard, updated_at=observation.at)), outcome
+        updated_at = max(state.scorecard.updated_at or 0, observation.at)  # a log can bring older calls
+        return replace(state, scorecard=replace(state.scorecard, updated_at=updated_at)), outcome
 
     def restarted(self, at: int) -> "RouteState":
         """For a new profile. Slopes belong to the old one, and limits are in the gateway's own tokens."""
@@ -81,6 +82,8 @@ class RouteState(Struct, frozen=True):
         return RouteState(Learner(), self.override, self.limits, fragments, replace(self.scorecard, recent=()))
 
     def _after_report(self, report: Report, profile: Profile) -> tuple["RouteState", Outcome]:
+        if report.only_counted:
+            return self._learn_size(report, profile)[:2]
         state, at, client = self, report.at, report.client
         sent_at = at if report.sent_at is None else report.sent_at
         inflation = self.fragments.inflation(client, at)
@@ -147,10 +150,11 @@ class RouteState(Struct, frozen=True):
             verdict = not_a_size
         else:
             learner = self.learner.learn(point, prediction, prior, client, report.at)
-            learner, change = learner.after_drift(report.at) or (learner, None)
+            learner, change = (not sample.is_partial and learner.after_drift(report.at)) or (learner, None)
             of_route = learner.predict(point, prior, None, use_anchors=False)
             verdict = judge_size(point, of_route, client in learner.dissenters)
-            scorecard = self.scorecard.with_score(Score.of(size, raw, predicted, bound))
+            score = Score.of(size, raw, predicted, bound)
+            scorecard = self.scorecard if sample.is_partial else self.scorecard.with_score(score)
             state = replace(self, learner=learner, scorecard=scorecard)._with_text_of(sample, verdict, profile)
             drift = None if change is None else self._drift_to(state, change, report.at, profile)
             if verdict is Verdict.BELIEVED:

@@ -53,6 +53,7 @@ class Sample(Struct, frozen=True, omit_defaults=True, gc=False):
     reserved_output: int = 0
     tokenizer_version: str = ""
     chosen_family: str = ""
+    is_partial: bool = False  # it comes from a log that lacks its tools or system text
 
     @classmethod
     def of_raw(cls, raw: int, profile: Profile) -> "Sample":

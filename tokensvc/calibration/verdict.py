@@ -35,7 +35,8 @@ def why_not_a_size(report: Point, prediction: Prediction, may_be_truncated: bool
     # Tools and media can cost next to nothing on some gateways. Text cannot.
     if report.size < (_LEAST_SHARE_IF_TRUNCATING if may_be_truncated else _LEAST_SHARE) * report.text - 10:
         return Verdict.TRUNCATED
-    if report.size > _MOST_FACTOR * (report.raw + 3 * report.doubt) + _MOST_HIDDEN_TOKENS + prediction.margin:
+    most = _MOST_FACTOR * (report.raw + 3 * report.doubt) + _MOST_HIDDEN_TOKENS + prediction.margin
+    if report.size > most and not report.is_partial:
         return Verdict.TOO_LARGE
     if report.has_server_tools and report.size > _MOST_TOOL_PROMPT + (1 + _TOOL_READING_SHARE) * prediction.estimate:
         return Verdict.SERVER_TOOL
@@ -49,4 +50,4 @@ def judge_size(report: Point, of_route: Prediction, is_outvoted: bool) -> Verdic
     if is_outvoted:
         return Verdict.OUTVOTED
     is_near = abs(report.size - of_route.estimate) <= _OUTLIER_SHARE * report.raw + 600 + 3 * report.doubt
-    return Verdict.BELIEVED if is_near else Verdict.OUTLIER
+    return Verdict.BELIEVED if is_near or report.is_partial else Verdict.OUTLIER

@@ -1,7 +1,7 @@
 """`tokensvc evaluate`."""
 
 import sys
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 import click
 import msgspec
@@ -31,23 +31,28 @@ _HEADER = ("gateway", "model", "samples", "factor", "offset", "scored", "error b
 @click.option(
     "--database", metavar="URL_OR_PATH", expose_value=False, help="Accepted as by the other commands, and never opened."
 )
-def evaluate(file: BinaryIO, model: str | None, gateway: str | None, min_tokens: int, as_json: bool) -> None:
-    """Measure accuracy on a log, leaving your database alone.
+def evaluate(paths: tuple[str, ...], model: str | None, gateway: str | None, min_tokens: int, as_json: bool) -> None:
+    """Measure accuracy on logs, leaving your database alone.
 
-    FILE is a log as `import` takes it. Each call is predicted and then learned from, in an empty database in memory.
+    PATHS are as `import` takes them. Each call is predicted and then learned from, in an empty database in memory.
     """
-    from tokensvc.cli.progress import read_log
+    from tokensvc.cli.progress import read_logs
     from tokensvc.logs.evaluation import Evaluation
     from tokensvc.service import TokenService
 
     with TokenService(":memory:") as service:
         evaluation = Evaluation(service, min_tokens)
-        is_whole = read_log(file, evaluation.add, model, gateway)
+        is_whole = read_logs(paths, evaluation.add, model, gateway)
         results = evaluation.results()
     if as_json:
         click.echo(msgspec.json.encode(results))
-    else:
+    elif results.calls or is_whole:
         print_results(results, "call")
+        if results.partial_calls:
+            click.echo(
+                f"The logs lack the tools or system text of {plural(results.partial_calls, 'call')}. Those are most of "
+                "the error before learning, and the first call of each such conversation is not scored."
+            )
         if results.routes and not results.accuracy.scored:
             click.echo(f"Only successful calls of {min_tokens:,} tokens or more are scored; see --min-tokens.")
     sys.exit(0 if is_whole else 1)

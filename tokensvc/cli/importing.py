@@ -2,12 +2,12 @@
 
 import sys
 from collections import Counter
-from typing import BinaryIO
+from pathlib import Path
 
 import click
 
 from tokensvc.cli.options import database_option, log_argument, log_gateway_option, log_model_option
-from tokensvc.cli.output import plural
+from tokensvc.cli.output import plural, printable
 from tokensvc.errors import StorageError
 
 
@@ -16,20 +16,21 @@ from tokensvc.errors import StorageError
 @log_model_option
 @log_gateway_option
 @database_option
-def import_log(file: BinaryIO, model: str | None, gateway: str | None, database: str | None) -> None:
-    """Learn from a log of requests with their usage or errors.
+def import_log(paths: tuple[str, ...], model: str | None, gateway: str | None, database: str | None) -> None:
+    """Learn from agents' sessions, and from other logs of calls.
 
-    FILE is JSON Lines: plain, gzip or xz, or - for standard input. Importing twice counts once. A bad line is named,
-    the rest go in, and the exit status is 1.
+    PATHS are files, folders, or - for standard input: Claude Code, Codex and Gemini CLI sessions, LiteLLM payloads,
+    OpenTelemetry spans, or lines with a request and its response; plain, gzip or xz. Importing twice counts once. A bad
+    line is named, the rest go in, and the exit status is 1.
     """
-    from tokensvc.cli.progress import read_log
-    from tokensvc.logs.calls import Call
+    from tokensvc.cli.progress import read_logs
+    from tokensvc.logs.calls import LoggedCall
     from tokensvc.service import TokenService
 
     tally: Counter[str] = Counter()
     with TokenService(database) as service:
 
-        def learn(call: Call) -> None:
+        def learn(call: LoggedCall) -> None:
             receipt = call.report(service)
             if receipt.duplicate:
                 tally["already known"] += 1
@@ -39,10 +40,21 @@ def import_log(file: BinaryIO, model: str | None, gateway: str | None, database:
                 tally["accepted" if receipt.accepted else "set aside"] += 1
 
         try:
-            is_whole = read_log(file, learn, model, gateway)
+            is_whole = read_logs(paths, learn, model, gateway)
         except StorageError as error:
             done = plural(tally.total(), "call")
             raise StorageError(f"the database failed after {done}: {error}. Import again to go on.") from None
     outcomes = ", ".join(f"{number:,} {outcome}" for outcome, number in tally.most_common())
-    click.echo(f"Read {plural(tally.total(), 'call')}{': ' if outcomes else ''}{outcomes}.")
+    if tally or is_whole:
+        click.echo(f"Read {plural(tally.total(), 'call')}{': ' if outcomes else ''}{outcomes}.")
+        click.echo(f"The database is {printable(_place_of(database))}")
     sys.exit(0 if is_whole else 1)
+
+
+def _place_of(database: str | None) -> str:
+    from tokensvc.storage.connections import database_url, is_in_memory
+
+    url = database_url(database)
+    if url.drivername != "sqlite":
+        return url.set(query={}).render_as_string(hide_password=True)
+    return "in memory, so nothing was saved" if is_in_memory(url) else str(Path(str(url.database)).absolute())

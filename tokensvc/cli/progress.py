@@ -1,42 +1,82 @@
-"""Go through a log with a progress bar, naming each bad line."""
+"""Go through logs with a progress bar, naming each bad line."""
 
-import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
+from functools import partial
+from pathlib import Path
 from typing import BinaryIO
 
+import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
-from tokensvc.cli.options import name_of
-from tokensvc.cli.output import printable, warn
+from tokensvc.cli.output import plural, printable, warn
 from tokensvc.errors import InvalidInputError
-from tokensvc.logs.calls import Call, for_each_call
+from tokensvc.logs.calls import LoggedCall
+from tokensvc.logs.reading import WHAT_IS_READ, NotALogError, Problem, for_each_call
 
 
-def read_log(file: BinaryIO, use: Callable[[Call], None], model: str | None, gateway: str | None) -> bool:
-    """Whether all of it could be used."""
-    name, good, bad = name_of(file), 0, 0
-    size = os.fstat(file.fileno()).st_size if file.seekable() else None
+def read_logs(paths: Iterable[str], use: Callable[[LoggedCall], None], model: str | None, gateway: str | None) -> bool:
+    """Whether all of them could be used. A folder may also hold files that are no logs."""
     columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
-    console = Console(stderr=True, soft_wrap=True)
+    console, is_whole = Console(stderr=True, soft_wrap=True), True
     with Progress(*columns, console=console, disable=not sys.stderr.isatty()) as progress:
-        task = progress.add_task(printable(name), total=size)
-        try:
-            for number, problem in for_each_call(file, name, use, model, gateway):
-                if problem:
-                    bad += 1
-                    warn(f"{name}: line {number}: {problem}")
-                else:
-                    good += 1
-                progress.update(task, completed=file.tell() if size else 0)
-        except InvalidInputError as error:
-            if not good + bad:
-                raise
-            warn(f"{error}. It was read up to line {number}.")
-            return False
-    if bad and not good:
-        warn(f"{name}: no line could be used. Each must be one JSON object: a request with its usage or error.")
-    elif bad:
+        for path in paths:
+            name, is_folder = click.format_filename(path), path != "-" and Path(path).is_dir()
+            files = sorted(str(each) for each in Path(path).rglob("*") if each.is_file()) if is_folder else [path]
+            sizes = [0 if file == "-" else Path(file).stat().st_size for file in files]
+            task, done, others = progress.add_task(printable(name), total=sum(sizes) or None), 0, 0
+            for file, size in zip(files, sizes, strict=True):
+                try:
+                    with _opened(file) as stream:
+                        own_name = "<stdin>" if file == "-" else click.format_filename(file)
+                        advance = partial(progress.update, task)
+                        problems = for_each_call(stream, own_name, use, model, gateway)
+                        is_whole &= _told(own_name, _showing(problems, stream if size else None, done, advance))
+                except NotALogError as error:
+                    others += 1
+                    if not is_folder:
+                        warn(f"{error}.")
+                except OSError as error:
+                    is_whole = False
+                    warn(f"{click.format_filename(file)}: cannot be read: {error.strerror}.")
+                progress.update(task, completed=(done := done + size))
+            is_whole &= others < len(files)
+            if is_folder and others == len(files):
+                warn(f"{name}: holds no log of calls. {WHAT_IS_READ}.")
+            elif is_folder and others:
+                warn(f"{name}: passed over {plural(others, 'file')} of other kinds.")
+    return is_whole
+
+
+def _opened(file: str) -> AbstractContextManager[BinaryIO]:
+    return nullcontext(sys.stdin.buffer) if file == "-" else Path(file).open("rb")
+
+
+def _showing(
+    problems: Iterable[Problem], stream: BinaryIO | None, done: int, advance: Callable[..., None]
+) -> Iterable[Problem]:
+    for problem in problems:
+        advance(completed=done + (stream.tell() if stream else 0))
+        yield problem
+
+
+def _told(name: str, problems: Iterable[Problem]) -> bool:
+    """Whether there was nothing to tell."""
+    good = bad = number = 0
+    try:
+        for number, problem in problems:
+            if problem:
+                bad += 1
+                warn(f"{name}: line {number}: {problem}")
+            else:
+                good += 1
+    except NotALogError:
+        raise
+    except InvalidInputError as error:
+        warn(f"{error}. It was read up to line {number}.")
+        return False
+    if bad:
         warn(f"{name}: {bad:,} of {good + bad:,} lines could not be used.")
     return not bad

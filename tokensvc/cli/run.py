@@ -35,13 +35,13 @@ def run(command: tuple[str, ...], gateway: str | None, translate_errors: bool, d
     upstreams. The exit status is COMMAND's.
     """
     from tokensvc.api.background import serving_proxy
-    from tokensvc.proxy.environment import pointed_at, upstreams_in
+    from tokensvc.proxy.environment import pointed_at, upstreams_for, with_settings
     from tokensvc.proxy.forwarding import Proxy
     from tokensvc.proxy.learning import BackgroundLearner
     from tokensvc.proxy.tally import Tally
     from tokensvc.service import TokenService
 
-    upstreams = upstreams_in(os.environ, gateway)
+    upstreams = upstreams_for(command, os.environ, gateway)
     # They wait for the end, as the command may be drawing on the terminal.
     notes: list[str] = []
     try:
@@ -53,11 +53,11 @@ def run(command: tuple[str, ...], gateway: str | None, translate_errors: bool, d
         tally = Tally()
         proxy = Proxy(upstreams, BackgroundLearner(service, notes.append, tally), translate_errors)
         with serving_proxy(proxy) as url:
-            status = _run_to_end(command, pointed_at(url, upstreams, os.environ))
+            status = _run_to_end(with_settings(command, url, os.environ), pointed_at(url, upstreams, os.environ))
         for (label, model), route in sorted(tally.routes.items()):
             _print_route(f"{label}, {model}", route, service.get_model(model, label).max_input_tokens)
     if not tally.routes and not notes:
-        notes.append("no model call came through the proxy; the command may need its base URL as a setting")
+        notes.append("no model call came through the proxy; the command may need a setting of its own (docs/proxy.md)")
     for note in notes:
         warn(f"tokensvc: {note}")
     sys.exit(status)

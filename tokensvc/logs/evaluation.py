@@ -6,7 +6,8 @@ from statistics import fmean, median, quantiles
 from msgspec import Struct
 
 from tokensvc.calibration.scorecard import Score
-from tokensvc.logs.calls import Call, Record
+from tokensvc.logs.calls import LoggedCall
+from tokensvc.logs.records import Record
 from tokensvc.schemas.fields import MOST_TOKENS
 from tokensvc.schemas.replies import UsageReceipt
 from tokensvc.service import TokenService
@@ -39,6 +40,7 @@ class Results(Struct, frozen=True):
     calls: int
     accuracy: Accuracy
     routes: list[RouteAccuracy]
+    partial_calls: int = 0  # whose log lacks their tools or system text
 
 
 def is_fit_to_score(record: Record, reported: int, least_tokens: int) -> bool:
@@ -53,22 +55,25 @@ class Evaluation:
     def __init__(self, service: TokenService, least_tokens: int) -> None:
         self._service = service
         self._least_tokens = least_tokens
-        self._calls = 0
+        self._calls = self._partial_calls = 0
         self._scores: dict[RouteKey, list[Score]] = defaultdict(list)
 
-    def add(self, call: Call) -> None:
+    def add(self, call: LoggedCall) -> None:
         is_countable = not call.failed and call.fields.get("request") is not None
         count = call.count(self._service) if is_countable else None
         receipt = call.report(self._service)
         if receipt.duplicate:
             return
         self._calls += 1
+        self._partial_calls += call.origin.is_partial
         if not isinstance(receipt, UsageReceipt):
             return
         stated = call.record.get("prompt_tokens")
         is_stated = isinstance(stated, int | float) and 0 <= stated <= MOST_TOKENS
         reported = int((stated if is_stated else receipt.prompt_tokens) or 0)
-        if is_fit_to_score(call.record, reported, self._least_tokens):
+        # A session's first call is mostly tools and system text, which its log does not show.
+        is_foreseeable = not call.origin.is_partial or (count is not None and count.basis == "anchored")
+        if is_foreseeable and is_fit_to_score(call.record, reported, self._least_tokens):
             raw, estimate, bound = (count.raw, count.estimate, count.tokens) if count else self._foreseen(call.route)
             self._scores[call.route].append(Score.of(reported, raw, estimate, bound))
 
@@ -79,7 +84,12 @@ class Evaluation:
             routes.append(
                 RouteAccuracy(route.gateway, route.model, route.samples, route.factor, route.offset, accuracy)
             )
-        return Results(self._calls, _accuracy([score for own in self._scores.values() for score in own]), routes)
+        return Results(
+            self._calls,
+            _accuracy([score for own in self._scores.values() for score in own]),
+            routes,
+            self._partial_calls,
+        )
 
     def _foreseen(self, route: RouteKey) -> tuple[int, int, int]:
         """A `text`, `message` or `raw` cannot be counted as a request, but the route notes what it expected of one."""

@@ -1,6 +1,7 @@
-"""The variables from which SDKs and agents take their base URLs."""
+"""Point a command at the proxy, through the variables from which SDKs and agents take their base URLs."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
 
 from tokensvc.proxy.forwarding import PREFIX
 from tokensvc.proxy.upstreams import Upstream, base_url
@@ -17,12 +18,15 @@ _VARIABLES: dict[str, tuple[str, str] | None] = {
 }
 
 
-def upstreams_in(environment: Mapping[str, str], gateway: str | None) -> list[Upstream]:
+def upstreams_for(command: Sequence[str], environment: Mapping[str, str], gateway: str | None) -> list[Upstream]:
     """Each is named after its variable."""
     given = {name: value for name, value in environment.items() if name in _VARIABLES and value.strip()}
     if "OPENAI_API_BASE" in given:
         # Programs that read both prefer the newer name, which must not send their key to OpenAI instead.
         given.setdefault("OPENAI_BASE_URL", given["OPENAI_API_BASE"])
+    if Path(command[0]).stem == "opencode":
+        # Its SDK expects the version in the base URL, where Anthropic's own adds it to each path.
+        given.setdefault("ANTHROPIC_BASE_URL", "https://api.anthropic.com/v1")
     upstreams = []
     for variable, provider in _VARIABLES.items():
         name, own_url = provider or ("", "")
@@ -40,3 +44,10 @@ def pointed_at(proxy_url: str, upstreams: Iterable[Upstream], environment: Mappi
     if direct != "*" and any(name.lower() in ("http_proxy", "https_proxy", "all_proxy") for name in environment):
         changed["no_proxy"] = changed["NO_PROXY"] = f"{direct},127.0.0.1" if direct else "127.0.0.1"
     return {**environment, **changed}
+
+
+def with_settings(command: Sequence[str], proxy_url: str, environment: Mapping[str, str]) -> list[str]:
+    """Codex reads no variable. Its own URL depends on how the user signed in, so only one that they named is used."""
+    if Path(command[0]).stem == "codex" and environment.get("OPENAI_BASE_URL", "").strip():
+        return [command[0], "--config", f"openai_base_url={proxy_url}{PREFIX}openai_base_url", *command[1:]]
+    return list(command)

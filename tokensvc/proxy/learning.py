@@ -12,7 +12,9 @@ from tokensvc.errors import InvalidInputError, StorageError
 from tokensvc.feedback.exchange import Exchange, NothingToReportError
 from tokensvc.proxy.bodies import decoded
 from tokensvc.proxy.tally import Tally
+from tokensvc.schemas.replies import ErrorReceipt
 from tokensvc.service import TokenService
+from tokensvc.service.feedback import Origin
 from tokensvc.service.subjects import caller_of
 
 MOST_WAITING_BYTES = 256 * 2**20
@@ -60,11 +62,11 @@ class BackgroundLearner:
     def estimate(self, call: ProxiedCall) -> int:
         return self._service.count(**call.fields()).estimate
 
-    def explain(self, gateway: str, model: str | None, cause: str) -> None:
+    def explain(self, gateway: str, model: str | None, cause: str, result: str = "taught nothing") -> None:
         """Say why a call taught nothing, once for each route and cause, whatever the sizes in it."""
         route = f"{gateway}, {model!r}" if model else gateway
         is_status = cause.startswith("the upstream answered")
-        self.warn(f"{route}: a call taught nothing: {cause}", (route, cause if is_status else _FIGURES.sub("", cause)))
+        self.warn(f"{route}: a call {result}: {cause}", (route, cause if is_status else _FIGURES.sub("", cause)))
 
     def warn(self, text: str, kind: object = None) -> None:
         with self._lock:
@@ -95,7 +97,7 @@ class BackgroundLearner:
             model = caller_of(fields, fields["request"]).key.model  # type: ignore[arg-type]
             if self._tally and not call.exchange.reply.only_counts:
                 self._tally.note_call(call.gateway, model)
-            cause = self._report(call, model, fields | call.exchange.outcome())
+            self._report(call, model, fields | call.exchange.outcome())
         except (NothingToReportError, InvalidInputError) as error:
             cause = str(error)
         except StorageError as error:
@@ -106,15 +108,15 @@ class BackgroundLearner:
         if cause:
             self.explain(call.gateway, model, cause)
 
-    def _report(self, call: ProxiedCall, model: str, fields: dict[str, Any]) -> str | None:
-        """Why the report was set aside, if it was."""
-        tally = None if call.exchange.reply.only_counts else self._tally
-        if "error" in fields:
-            self._service.report_error(**fields)
+    def _report(self, call: ProxiedCall, model: str, fields: dict[str, Any]) -> None:
+        only_counted = call.exchange.reply.only_counts
+        tally = None if only_counted else self._tally
+        receipt = self._service.report_call(fields, "error" in fields, Origin(only_counted=only_counted))
+        if isinstance(receipt, ErrorReceipt):
             if tally:
                 tally.note_refusal(call.gateway, model)
-            return None
-        receipt = self._service.report_usage(**fields)
+            return
+        if not receipt.accepted:
+            self.explain(call.gateway, model, str(receipt.reason), "was set aside")
         if tally:
             tally.note_usage(call.gateway, model, fields, receipt, self._service.count(**fields))
-        return None if receipt.accepted else receipt.reason

@@ -24,7 +24,7 @@ class Write(NamedTuple):
     observe: Callable[[Route], Observation]  # is given the route once it is locked and up to date
     id_digest: str | None = None
     editor_family: str | None = None
-    at: int = 0  # when `editor_family` was named
+    at: int = 0  # when it was received, which for a logged call is later than the call
 
 
 class Recorded(NamedTuple):
@@ -62,7 +62,7 @@ class Draft:
         self._observations.append((self.route.sequence, _json(observation), outcome_json))
         if write.id_digest:
             self._known_receipts[write.id_digest] = outcome_json
-            self._receipts.append((write.id_digest, observation.at, outcome_json))
+            self._receipts.append((write.id_digest, write.at, outcome_json))
         if isinstance(observation, Reset):
             self._reset_at = self.route.sequence
         return Recorded(self.route, outcome, False)

@@ -2,7 +2,9 @@
 
 from collections.abc import Iterable, Mapping
 from hashlib import sha256
-from typing import Any
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from tokensvc.calibration.fragments import content_of
 from tokensvc.calibration.observations import Overflow, Report
@@ -29,10 +31,25 @@ _REFUSAL = "the reply stopped for lack of context, so it was recorded as a refus
 _EMPTY = "a raw count of zero says nothing about the request"
 
 
+class Origin(NamedTuple):
+    """What a log or the proxy knows of a call, beyond the fields of feedback."""
+
+    at: int | None = None  # when it was logged
+    is_partial: bool = False  # its tools or system text are missing
+    only_counted: bool = False  # by a count endpoint
+
+    def time(self, now: int) -> int:
+        return min(self.at or now, now)
+
+
+_LIVE = Origin()
+
+
 class _Subject:
     """Measured before the route is locked, and again only if its profile has changed by then."""
 
-    def __init__(self, fields: FeedbackFields, route: Route) -> None:
+    def __init__(self, fields: FeedbackFields, route: Route, is_partial: bool) -> None:
+        self._is_partial = is_partial
         self._raw = fields.get("raw")
         self.prompt: Prompt | None = prompt_of(fields) if subjects_in(fields) else None
         self._profile = route.profile
@@ -47,7 +64,7 @@ class _Subject:
             return Sample.of_raw(self._raw or 0, route.profile)
         if route.profile != self._profile:
             self.measured = measure(self.prompt, route.profile)
-        return route.sample(self.prompt, self.measured)
+        return replace(route.sample(self.prompt, self.measured), is_partial=self._is_partial)
 
     def fragments(self) -> tuple[dict[str, float] | None, int]:
         if self.prompt is None or self.measured is None:
@@ -57,8 +74,10 @@ class _Subject:
         return content_of(add_counts({}, blocks), "text", "media"), len(blocks)
 
 
-def report_usage(routes: RouteBook, given: Mapping[str, Any], now: int, default_inflation: float) -> UsageReceipt:
-    return _usage_receipt(routes.record(_usage_write(routes, given, now, default_inflation)), now)
+def report_usage(
+    routes: RouteBook, given: Mapping[str, Any], now: int, default_inflation: float, origin: Origin = _LIVE
+) -> UsageReceipt:
+    return _usage_receipt(routes.record(_usage_write(routes, given, now, default_inflation, origin)), now)
 
 
 def report_usages(
@@ -67,7 +86,7 @@ def report_usages(
     prepared: list[Write | InvalidInputError] = []
     for given in reports:
         try:
-            prepared.append(_usage_write(routes, given, now, default_inflation))
+            prepared.append(_usage_write(routes, given, now, default_inflation, _LIVE))
         except InvalidInputError as error:
             prepared.append(error)
     writes = [each for each in prepared if isinstance(each, Write)]
@@ -75,7 +94,9 @@ def report_usages(
     return [_usage_receipt(next(recorded), now) if isinstance(each, Write) else each for each in prepared]
 
 
-def _usage_write(routes: RouteBook, given: Mapping[str, Any], now: int, default_inflation: float) -> Write:
+def _usage_write(
+    routes: RouteBook, given: Mapping[str, Any], now: int, default_inflation: float, origin: Origin
+) -> Write:
     fields = validated(with_envelope(given), UsageFields)
     caller = caller_of(fields, fields.get("request"))
     if not subjects_in(fields) and fields.get("raw") is None:
@@ -83,10 +104,10 @@ def _usage_write(routes: RouteBook, given: Mapping[str, Any], now: int, default_
     usage = _usage_of(fields, caller.key.model)
     if usage.is_refusal:
         return _overflow_write(
-            routes.for_caller(caller), caller, fields, read_error(FULL_WINDOW), now, default_inflation
+            routes.for_caller(caller), caller, fields, read_error(FULL_WINDOW), now, default_inflation, origin
         )
     unusable = usage.reason
-    subject = _Subject(fields, routes.for_caller(caller))
+    subject = _Subject(fields, routes.for_caller(caller), origin.is_partial)
     if subject.is_held_by_provider:
         unusable = unusable or _HELD_BY_PROVIDER
     elif subject.prompt is None and not fields.get("raw"):
@@ -100,13 +121,14 @@ def _usage_write(routes: RouteBook, given: Mapping[str, Any], now: int, default_
             expected = route.state.predict(sample, route.profile, caller.client).estimate
             size = usage.settled_by(expected).prompt_tokens
         return Report(
-            now,
+            origin.time(now),
             sample,
             caller.client,
             None if sent_at is None else int(sent_at),
             size,
             unusable,
             usage.may_be_truncated,
+            origin.only_counted,
         )
 
     return Write(caller.key, observe, _id_digest("usage", fields), caller.editor_family, now)
@@ -120,7 +142,9 @@ def _usage_receipt(recorded: Recorded, now: int) -> UsageReceipt:
     return UsageReceipt(outcome.accepted, outcome.reason, outcome.reported, outcome.predicted, revision, duplicate)
 
 
-def report_error(routes: RouteBook, given: Mapping[str, Any], now: int, default_inflation: float) -> ErrorReceipt:
+def report_error(
+    routes: RouteBook, given: Mapping[str, Any], now: int, default_inflation: float, origin: Origin = _LIVE
+) -> ErrorReceipt:
     fields = validated(with_envelope(given), ErrorFields)
     caller = caller_of(fields, fields.get("request"))
     if fields["error"] is None:
@@ -129,7 +153,7 @@ def report_error(routes: RouteBook, given: Mapping[str, Any], now: int, default_
     route, inflation, duplicate = routes.for_caller(caller), 1.0, False
     is_overflow = reading.kind == "context_overflow"
     if is_overflow:
-        write = _overflow_write(route, caller, fields, reading, now, default_inflation)
+        write = _overflow_write(route, caller, fields, reading, now, default_inflation, origin)
         route, outcome, duplicate = routes.record(write)
         inflation = outcome.inflation
     return ErrorReceipt(
@@ -147,17 +171,24 @@ def report_error(routes: RouteBook, given: Mapping[str, Any], now: int, default_
 
 
 def _overflow_write(
-    route: Route, caller: Caller, fields: FeedbackFields, reading: ErrorReading, now: int, default_inflation: float
+    route: Route,
+    caller: Caller,
+    fields: FeedbackFields,
+    reading: ErrorReading,
+    now: int,
+    default_inflation: float,
+    origin: Origin,
 ) -> Write:
-    subject = _Subject(fields, route)
+    subject = _Subject(fields, route, origin.is_partial)
     # A request that shows only part of its input must not set the size or the limit for others.
-    is_whole = (subject.prompt is not None or bool(fields.get("raw"))) and not subject.is_held_by_provider
+    has_subject = subject.prompt is not None or bool(fields.get("raw"))
+    is_whole = has_subject and not subject.is_held_by_provider and not origin.is_partial
 
     def observe(locked: Route) -> Overflow:
         sample = subject.sample(locked) if is_whole else None
         fragment_counts, fragments = subject.fragments() if is_whole else (None, 0)
         return Overflow(
-            at=now,
+            at=origin.time(now),
             default_inflation=default_inflation,
             sample=sample,
             client=caller.client,

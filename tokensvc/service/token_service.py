@@ -91,6 +91,13 @@ class TokenService:
     def report_error(self, /, **fields: Unpack[ErrorFields]) -> ErrorReceipt:
         return feedback.report_error(self._routes, fields, self._now(), self._inflation)
 
+    def report_call(
+        self, fields: Mapping[str, Any], failed: bool, origin: feedback.Origin, /
+    ) -> UsageReceipt | ErrorReceipt:
+        """Internal: for the proxy and for logs."""
+        report = feedback.report_error if failed else feedback.report_usage
+        return report(self._routes, fields, self._now(), self._inflation, origin)
+
     def get_model(self, model: str, gateway: str | None = None, *, client: str | None = None) -> ModelInfo:
         """With the limits that bind `client`: its own refusals do, even before they bind the route."""
         caller = caller_of({"model": model, "gateway": gateway, "client": client})
