@@ -47,6 +47,11 @@ def test_replies_equal_the_services(either, service):
     for name, args, fields in [
         ("count", (), {"model": MODEL, "request": chat(50, 20), "detail": True}),
         ("count_batch", (), {"model": MODEL, "items": ["lone \ud800", {"message": history[0]}]}),
+        (
+            "get_model",
+            (MODEL,),
+            {"gateway": "a & b", "client": "c", "max_input_tokens": 64_000, "max_output_tokens": 70_000},
+        ),
         ("check_summarize", (), {"model": MODEL, "usage": {"prompt_tokens": 120_000}}),
         ("check_cache_drop", (), {"previous": 9000, "current": 10}),
         ("plan_context", (conversation,), {"model": MODEL, "messages": history, "max_prompt_tokens": 2000}),

@@ -104,7 +104,8 @@ def _operation(route: BaseRoute, handler: BaseRouteHandler, schemas: dict[Any, A
         return {"content": {media_type: {"schema": schemas[kind], **shown}}} if kind else {}
 
     def parameter(name: str, place: Literal["path", "query"]) -> dict[str, Any]:
-        return {"name": name, "in": place, "required": place == "path", "schema": {"type": "string", "minLength": 1}}
+        schema = {"type": "integer", "minimum": 1} if name.endswith("_tokens") else {"type": "string", "minLength": 1}
+        return {"name": name, "in": place, "required": place == "path", "schema": schema}
 
     body = handler.opt.get("body")
     return {

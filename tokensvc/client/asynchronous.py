@@ -14,6 +14,7 @@ from tokensvc.schemas.fields import (
     CacheDropFields,
     ContextFields,
     CountFields,
+    EditorLimits,
     ErrorFields,
     EventsFields,
     OverrideFields,
@@ -52,8 +53,12 @@ class AsyncTokenClient(BaseClient):
     async def report_error(self, /, **fields: Unpack[ErrorFields]) -> ErrorReceipt:
         return await self._post("/feedback/error", fields, ErrorReceipt)
 
-    async def get_model(self, model: str, gateway: str | None = None, *, client: str | None = None) -> ModelInfo:
-        path = self._endpoint.path("models", model, gateway, client or self._endpoint.client or None)
+    async def get_model(
+        self, model: str, gateway: str | None = None, *, client: str | None = None, **limits: Unpack[EditorLimits]
+    ) -> ModelInfo:
+        path = self._endpoint.path(
+            "models", model, gateway, {"client": client or self._endpoint.client or None, **limits}
+        )
         return reply_of(await self._send("GET", path), ModelInfo)
 
     async def override_model(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx2
 import msgspec
@@ -66,10 +66,13 @@ class Endpoint:
         labels = {"gateway": fields.get("gateway") or self.gateway, "client": fields.get("client") or self.client}
         return encode({**fields, **labels})
 
-    def path(self, collection: str, model: str | None, gateway: str | None, client: str | None = None) -> str:
+    def path(
+        self, collection: str, model: str | None, gateway: str | None, more: Mapping[str, Any] | None = None
+    ) -> str:
         path = f"/{collection}" if model is None else f"/{collection}/{_segment(model, 'model')}"
-        labels = {"gateway": gateway or self.gateway, "client": client}
-        query = "&".join(f"{name}={_segment(label, name)}" for name, label in labels.items() if label is not None)
+        gateway = gateway or self.gateway
+        given = {"gateway": None if gateway is None else valid_name(gateway, "gateway"), **(more or {})}
+        query = urlencode({name: value for name, value in given.items() if value is not None})
         return f"{path}?{query}" if query else path
 
     @contextmanager

@@ -13,6 +13,7 @@ from tokensvc.schemas.fields import (
     CacheDropFields,
     ContextFields,
     CountFields,
+    EditorLimits,
     ErrorFields,
     EventsFields,
     OverrideFields,
@@ -51,8 +52,12 @@ class TokenClient(BaseClient):
     def report_error(self, /, **fields: Unpack[ErrorFields]) -> ErrorReceipt:
         return self._post("/feedback/error", fields, ErrorReceipt)
 
-    def get_model(self, model: str, gateway: str | None = None, *, client: str | None = None) -> ModelInfo:
-        path = self._endpoint.path("models", model, gateway, client or self._endpoint.client or None)
+    def get_model(
+        self, model: str, gateway: str | None = None, *, client: str | None = None, **limits: Unpack[EditorLimits]
+    ) -> ModelInfo:
+        path = self._endpoint.path(
+            "models", model, gateway, {"client": client or self._endpoint.client or None, **limits}
+        )
         return reply_of(self._send("GET", path), ModelInfo)
 
     def override_model(self, /, model: str, gateway: str | None = None, **fields: Unpack[OverrideFields]) -> ModelInfo:

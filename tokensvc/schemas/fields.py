@@ -73,6 +73,13 @@ class ErrorFields(FeedbackFields, total=False):
     status: Annotated[int, Meta(ge=0, le=999)] | None
 
 
+class EditorLimits(TypedDict, total=False):
+    """A model's own cap on input, and the room to leave for its reply. Never a `fragment_budget` given earlier."""
+
+    max_input_tokens: LimitTokens | None
+    max_output_tokens: Tokens | None
+
+
 class OverrideFields(TypedDict, total=False):
     """A field that is left out keeps its override, and null removes it. An empty object removes them all."""
 

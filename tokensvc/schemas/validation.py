@@ -15,10 +15,10 @@ _MISSING = re.compile(r"Object missing required field `(.+)`")
 _UNSTORABLE = re.compile("[\x00-\x1f\x7f\ud800-\udfff]")
 
 
-def validated(fields: Mapping[str, object], kind: type[Fields]) -> Fields:
+def validated(fields: Mapping[str, object], kind: type[Fields], from_text: bool = False) -> Fields:
     """The fields that `kind` knows. Others are ignored, so that newer clients can talk to older services."""
     try:
-        return msgspec.convert(fields, kind)
+        return msgspec.convert(fields, kind, strict=not from_text)
     except msgspec.ValidationError as error:
         cause, _, place = str(error).partition(" - at `$")
         path = place.removesuffix("`").removeprefix(".")

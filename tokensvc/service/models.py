@@ -10,7 +10,7 @@ from tokensvc.calibration.observations import Override
 from tokensvc.catalog import Catalog
 from tokensvc.counting import load_tokenizer
 from tokensvc.errors import InvalidInputError
-from tokensvc.schemas.fields import OverrideFields
+from tokensvc.schemas.fields import EditorLimits, OverrideFields
 from tokensvc.schemas.replies import LimitSource, ModelInfo, Sources
 from tokensvc.schemas.validation import valid_name, validated
 from tokensvc.service.draft import Write
@@ -21,7 +21,8 @@ from tokensvc.storage.routes import RouteKey
 _FIELDS = tuple(OverrideFields.__annotations__)
 
 
-def describe_model(route: Route, client: str, now: int) -> ModelInfo:
+def describe_model(route: Route, client: str, now: int, own: EditorLimits | None = None) -> ModelInfo:
+    """`own` holds the limits that an editor states, which only `fragment_budget` goes by."""
     profile, state = route.profile, route.state
     limit = state.limit(profile, client, now)
     windows: list[tuple[int | None, LimitSource | None]] = [
@@ -31,6 +32,9 @@ def describe_model(route: Route, client: str, now: int) -> ModelInfo:
     ]
     window, window_source = next((each for each in windows if each[0]), (None, None))
     room = limit.max_input() if limit else None
+    own = own or {}
+    rooms = (limit.max_input(own.get("max_output_tokens") or 0) if limit else None, own.get("max_input_tokens"))
+    editors_room = min((each for each in rooms if each is not None), default=None)
     return ModelInfo(
         model=route.key.model,
         gateway=route.key.gateway,
@@ -38,7 +42,7 @@ def describe_model(route: Route, client: str, now: int) -> ModelInfo:
         tokenizer=profile.tokenizer,
         context_window=window,
         max_input_tokens=room,
-        fragment_budget=None if room is None else fragment_budget(state, profile, room, client, now),
+        fragment_budget=None if editors_room is None else fragment_budget(state, profile, editors_room, client, now),
         sources=Sources(profile.tokenizer_source, window_source, limit.source if limit else None),
         revision=state.fragments.revision(now),
         warnings=list(route.warnings),

@@ -14,6 +14,7 @@ from tokensvc.schemas.fields import (
     CacheDropFields,
     ContextFields,
     CountFields,
+    EditorLimits,
     ErrorFields,
     EventsFields,
     OverrideFields,
@@ -36,7 +37,7 @@ from tokensvc.schemas.replies import (
     SummaryCheck,
     UsageReceipt,
 )
-from tokensvc.schemas.validation import valid_name
+from tokensvc.schemas.validation import valid_name, validated
 from tokensvc.service import calibrations, checks, conversations, counting, feedback, models
 from tokensvc.service.attention import by_attention
 from tokensvc.service.route_book import RouteBook
@@ -98,10 +99,14 @@ class TokenService:
         report = feedback.report_error if failed else feedback.report_usage
         return report(self._routes, fields, self._now(), self._inflation, origin)
 
-    def get_model(self, model: str, gateway: str | None = None, *, client: str | None = None) -> ModelInfo:
+    def get_model(
+        self, model: str, gateway: str | None = None, *, client: str | None = None, **limits: Unpack[EditorLimits]
+    ) -> ModelInfo:
         """With the limits that bind `client`: its own refusals do, even before they bind the route."""
         caller = caller_of({"model": model, "gateway": gateway, "client": client})
-        return models.describe_model(self._routes.for_caller(caller), caller.client, self._now())
+        return models.describe_model(
+            self._routes.for_caller(caller), caller.client, self._now(), validated(limits, EditorLimits)
+        )
 
     def override_model(self, /, model: str, gateway: str | None = None, **fields: Unpack[OverrideFields]) -> ModelInfo:
         return models.override_model(self._routes, self._catalog, route_key(model, gateway), fields, self._now())

@@ -1,13 +1,27 @@
 /** Each model's `fragment_budget`, and who wants to hear when it changes. */
 
-import type { Disposable, FragmentBudgetChange } from "./types.js";
+import type { Disposable, FragmentBudgetChange, Model } from "./types.js";
+
+// An editor lists its models again at each change. Too high a budget gets a prompt refused, so a fall counts sooner.
+const LEAST_FALL = 0.02;
+const LEAST_RISE = 0.05;
 
 type Listener = (change: FragmentBudgetChange) => unknown;
 
-interface Known {
+/** The model's own, as its provider states them. */
+export interface Limits {
+  max_input_tokens?: number | undefined;
+  max_output_tokens?: number | undefined;
+}
+
+class Known {
   budget: number | undefined;
+  /** What the editor last heard, once it has. */
+  declared: { budget: number | undefined } | undefined;
   /** The place of its request among all requests, so that an overtaken answer is dropped. */
-  turn: number;
+  turn = 0;
+  readonly limits: Limits = {};
+  readonly given = new Set<number | undefined>();
 }
 
 export class Budgets {
@@ -16,14 +30,24 @@ export class Budgets {
   #turns = 0;
 
   constructor(
-    private readonly ask: (model: string) => Promise<number | undefined>,
+    private readonly ask: (model: string, limits: Limits) => Promise<number | undefined>,
     private readonly onError: (error: unknown) => void,
   ) {}
 
-  /** What this gives is what the editor declares, so a later answer that differs is a change. */
-  current(model: string): number | undefined {
-    if (!this.#known.has(model)) this.#known.set(model, { budget: undefined, turn: 0 });
-    return this.#known.get(model)?.budget;
+  /** A budget that was given earlier comes back as `maxInputTokens`. Taken for a cap, it would shrink each time. */
+  noteLimits(model: Model): void {
+    if (typeof model === "string") return;
+    const { limits, given } = this.#of(model.id);
+    if (!given.has(model.maxInputTokens)) limits.max_input_tokens = model.maxInputTokens;
+    limits.max_output_tokens = model.maxOutputTokens ?? limits.max_output_tokens;
+  }
+
+  /** What this gives is what the editor declares, so later answers are compared with it. */
+  declare(model: string): number | undefined {
+    const known = this.#of(model);
+    known.declared = { budget: known.budget };
+    if (known.budget !== undefined) known.given.add(known.budget);
+    return known.budget;
   }
 
   listen(listener: Listener): Disposable {
@@ -35,24 +59,33 @@ export class Budgets {
   /** After feedback, which may have moved the budget. With nobody listening there is no need to know. */
   async review(model: string): Promise<void> {
     if (this.#listeners.size === 0) return;
-    this.current(model);
+    this.#of(model).declared ??= { budget: undefined };
     await this.refresh(model);
   }
 
   async refresh(model: string): Promise<void> {
-    const turn = ++this.#turns;
+    const [known, turn] = [this.#of(model), ++this.#turns];
     let budget: number | undefined;
     try {
-      budget = await this.ask(model);
+      budget = await this.ask(model, known.limits);
     } catch (error) {
       return this.onError(error);
     }
-    const before = this.#known.get(model);
-    if (before && before.turn > turn) return;
-    this.#known.set(model, { budget, turn });
-    if (!before || before.budget === budget) return;
-    for (const { listener } of [...this.#listeners]) {
-      (async () => listener({ model, fragmentBudget: budget }))().catch(this.onError);
-    }
+    if (known.turn > turn) return;
+    Object.assign(known, { budget, turn });
+    if (!known.declared || !matters(known.declared.budget, budget)) return;
+    const change = { model, fragmentBudget: this.declare(model) };
+    for (const { listener } of [...this.#listeners]) (async () => listener(change))().catch(this.onError);
   }
+
+  #of(model: string): Known {
+    const known = this.#known.get(model) ?? new Known();
+    this.#known.set(model, known);
+    return known;
+  }
+}
+
+function matters(before: number | undefined, after: number | undefined): boolean {
+  if (before === undefined || after === undefined) return before !== after;
+  return after < (1 - LEAST_FALL) * before || after > (1 + LEAST_RISE) * before;
 }

@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import { Budgets } from "./budgets.js";
+import { Budgets, type Limits } from "./budgets.js";
 import { Cache } from "./cache.js";
 import { Counter, type Surroundings } from "./counter.js";
 import { TokensvcError } from "./errors.js";
@@ -42,7 +42,7 @@ export class TokensvcClient {
       timeoutMs: setting(options, "timeoutMs", 1000),
       onError,
     };
-    this.#budgets = new Budgets((model) => this.#askBudget(model), onError);
+    this.#budgets = new Budgets((model, limits) => this.#askBudget(model, limits), onError);
   }
 
   /** `LanguageModelChatProvider.provideTokenCount`. It is bound, so it can be handed over as it is. */
@@ -61,10 +61,15 @@ export class TokensvcClient {
     }
   };
 
-  /** What to declare as the model's `maxInputTokens`. Undefined when no limit is known. */
+  /** What to declare as `maxInputTokens`, given the model's own cap and reply. Undefined when no limit is known. */
   async fragmentBudget(model: api.Model): Promise<number | undefined> {
-    await this.#call(() => this.#budgets.refresh(idOf(model)).then(() => true));
-    return this.#budgets.current(typeof model === "string" ? model : model?.id);
+    await this.#call(async () => {
+      const id = idOf(model);
+      this.#budgets.noteLimits(model);
+      await this.#budgets.refresh(id);
+      return true;
+    });
+    return this.#budgets.declare(typeof model === "string" ? model : model?.id);
   }
 
   onDidChangeFragmentBudget(listener: (change: api.FragmentBudgetChange) => unknown): api.Disposable {
@@ -205,9 +210,10 @@ export class TokensvcClient {
     this.#retrying--;
   }
 
-  async #askBudget(model: string): Promise<number | undefined> {
+  async #askBudget(model: string, limits: Limits): Promise<number | undefined> {
     const { transport, labels } = this.#surroundings;
     const query = new URLSearchParams({ client: labels.client, ...(labels.gateway && { gateway: labels.gateway }) });
+    for (const [name, tokens] of Object.entries(limits)) if (tokens >= 1) query.set(name, String(Math.floor(tokens)));
     const askedAt = performance.now();
     const path = `/models/${encodeURIComponent(model)}?${query}`;
     const info = await transport.send<{ fragment_budget: number | null; revision: number }>("GET", path);

@@ -30,7 +30,7 @@ export class Transport {
     this.#protocol = this.#url.protocol === "https:" ? https : http;
     this.#agent = new this.#protocol.Agent({ keepAlive: true, maxSockets: MOST_CONNECTIONS });
     // A header's value is bytes, and the service compares them with the token's UTF-8.
-    const authorization = token ? { authorization: Buffer.from(`Bearer ${token}`).toString("latin1") } : {};
+    const authorization = token && { authorization: Buffer.from(`Bearer ${token}`).toString("latin1") };
     this.#headers = { "content-type": "application/json", ...authorization };
   }
 

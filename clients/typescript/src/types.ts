@@ -20,7 +20,14 @@ export interface Options {
 }
 
 /** An id, or VS Code's `LanguageModelChatInformation`. Pass the latter, so that inflations fit the editor's budget. */
-export type Model = string | { readonly id: string; readonly family?: string; readonly maxInputTokens?: number };
+export type Model =
+  | string
+  | {
+      readonly id: string;
+      readonly family?: string;
+      readonly maxInputTokens?: number;
+      readonly maxOutputTokens?: number;
+    };
 
 /** VS Code's `LanguageModelChatRequestMessage`, or a message in a provider's format. */
 export interface Message {
@@ -105,7 +112,7 @@ export interface SummarizeFields extends RequestFields {
 export interface ContextFields extends SummarizeFields {
   messages?: readonly unknown[];
   /** Messages to leave as they are, indexed as in `deleted`. */
-  pin?: readonly number[];
+  pin?: number[];
   timestamp?: number;
 }
 

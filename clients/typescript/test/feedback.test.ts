@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
 import { after, before, test } from "node:test";
-import type { FragmentBudgetChange } from "tokensvc";
+import type { FragmentBudgetChange, TokensvcClient } from "tokensvc";
 import { clientOf, eventually, MODEL, relayedClient, Service, words } from "./support/servers.js";
 import * as vscode from "./support/vscode.js";
 
@@ -17,8 +17,16 @@ const chat = (...sizes: number[]) => ({
   messages: sizes.map((size) => vscode.LanguageModelChatMessage.User(words(size, size))),
 });
 
+/** One more large report that is a third over will move the route's slope. */
+async function nearlyTeach(tokens: TokensvcClient): Promise<void> {
+  for (const size of [1500, 4500]) {
+    await tokens.reportUsage({ model: MODEL, request: chat(size), prompt_tokens: (size * 4) / 3 });
+  }
+}
+
 test("a new revision recounts the cache in one batch", async (t) => {
   const { tokens, relay, gateway } = await relayedClient(t, service);
+  await nearlyTeach(tokens);
   const texts = [100, 200, 300].map((size) => words(size));
   for (const text of texts) await tokens.provideTokenCount(MODEL, text);
   await tokens.provideTokenCount("gpt-4o-mini", TEXT);
@@ -37,6 +45,7 @@ test("another client's feedback is noticed at the next answer", async (t) => {
   const { tokens, gateway } = await relayedClient(t, service);
   await tokens.provideTokenCount(MODEL, TEXT);
   const other = clientOf(t, { url: service.url, gateway }).tokens;
+  await nearlyTeach(other);
   await other.reportUsage({ model: MODEL, request: chat(9000), prompt_tokens: 12_000 });
   await tokens.provideTokenCount(MODEL, "new");
   assert((await tokens.provideTokenCount(MODEL, TEXT)) > 100);
@@ -107,7 +116,8 @@ test("a service with a new database replaces what the old one said", async (t) =
 
 test("a usage report whose answer is lost leaves no stale count, and counts once", async (t) => {
   const { tokens, relay, gateway } = await relayedClient(t, service);
-  await tokens.provideTokenCount(MODEL, TEXT);
+  await nearlyTeach(tokens);
+  assert.equal(await tokens.provideTokenCount(MODEL, TEXT), 100);
   relay.disturb = (_, answer) => {
     relay.disturb = () => {};
     answer.status = 502;
@@ -118,7 +128,7 @@ test("a usage report whose answer is lost leaves no stale count, and counts once
     relay.disturb = ({ path }) => path === "/feedback/usage" && resolve(undefined);
   });
   const route = await service.call<{ samples: number }>("GET", `/calibrations/${MODEL}?gateway=${gateway}`);
-  assert.equal(route.samples, 1);
+  assert.equal(route.samples, 3);
 });
 
 test("an SDK's error is read without its request or headers", async (t) => {
@@ -153,6 +163,31 @@ test("the budget's event fires when it changes, and only then", async (t) => {
   await tokens.reportError({ model, error: "prompt is too long: 40000 tokens > 32000 maximum" });
   assert.equal(changes.length, 1);
   assert.equal(await tokens.fragmentBudget("a model that nobody knows"), undefined);
+});
+
+test("the budget leaves room for the reply, keeps to the model's own cap, and does not ratchet down", async (t) => {
+  const { tokens } = clientOf(t, { url: service.url });
+  const near = (budget: number | undefined, room: number) => assert(budget && 0.98 * room < budget && budget < room);
+  near(await tokens.fragmentBudget({ id: "gpt-4o", maxOutputTokens: 16_000 }), 112_000);
+
+  const capped = { id: "gpt-4.1", maxInputTokens: 64_000, maxOutputTokens: 4096 };
+  const budget = (await tokens.fragmentBudget(capped)) ?? 0;
+  near(budget, 64_000);
+  assert.equal(await tokens.fragmentBudget({ ...capped, maxInputTokens: budget }), budget);
+  assert.equal(await tokens.fragmentBudget(capped.id), budget);
+  near(await tokens.fragmentBudget({ ...capped, maxInputTokens: 32_000 }), 32_000);
+});
+
+test("the budget's event waits until small changes add up", async (t) => {
+  const { tokens } = clientOf(t, { url: service.url });
+  const changes: FragmentBudgetChange[] = [];
+  tokens.onDidChangeFragmentBudget((change) => changes.push(change));
+  await tokens.fragmentBudget(MODEL);
+
+  for (const limit of [127_990, 127_000, 126_000, 125_000, 124_900]) {
+    await tokens.reportError({ model: MODEL, error: `prompt is too long: 130000 tokens > ${limit} maximum` });
+    assert.equal(changes.length, limit > 125_000 ? 0 : 1);
+  }
 });
 
 test("the checks", async (t) => {
