@@ -4,8 +4,10 @@ PYTHON = $(shell $(UV) python find --system --no-project '>=3.12' 2>/dev/null ||
 SYNC = $(UV) sync --quiet --locked --python $(PYTHON) $(addprefix --extra ,$(EXTRAS))
 CLIENT := clients/typescript
 NODE_MODULES := $(CLIENT)/node_modules/.package-lock.json
+EXTENSION := clients/vscode
+EXTENSION_MODULES := $(EXTENSION)/node_modules/.package-lock.json
 
-.PHONY: run test lint install
+.PHONY: run test lint install extension
 
 # Only what running needs is installed, and nothing that `make install` added is removed.
 run: $(UV)
@@ -17,19 +19,24 @@ test: install $(NODE_MODULES)
 	$(if $(ARGS),,npm --prefix $(CLIENT) test)
 	.venv/bin/pytest $(ARGS)
 
-lint: install $(NODE_MODULES)
+lint: install $(NODE_MODULES) $(EXTENSION_MODULES)
 	.venv/bin/ruff check .
 	.venv/bin/ruff format --check .
 	.venv/bin/mypy
 	.venv/bin/lint-imports
 	npm --prefix $(CLIENT) run lint
+	npm --prefix $(EXTENSION) run lint
+
+# Gives clients/vscode/tokensvc.vsix.
+extension: $(EXTENSION_MODULES)
+	npm --prefix $(EXTENSION) run --silent package
 
 # With the development tools. This also removes what is not asked for, so extras are named each time: EXTRAS="qwen postgres".
 install: $(UV)
 	$(SYNC)
 
-$(NODE_MODULES): $(CLIENT)/package-lock.json
-	cd $(CLIENT) && npm ci --include=dev --ignore-scripts --no-audit --no-fund
+%/node_modules/.package-lock.json: %/package-lock.json
+	cd $* && npm ci --include=dev --ignore-scripts --no-audit --no-fund
 
 $(UV):
 	python3 -m venv .tools

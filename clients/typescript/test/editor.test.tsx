@@ -1,4 +1,4 @@
-/** The whole loop: the real renderer, the example extension, the real service and a gateway that counts higher. */
+/** The whole loop: the real renderer, a minimal provider, the real service and a gateway that counts higher. */
 
 import "./support/vscode.js";
 import assert from "node:assert/strict";
@@ -14,7 +14,7 @@ import {
 } from "@vscode/prompt-tsx";
 import { BudgetExceededError } from "@vscode/prompt-tsx/dist/base/materialized.js";
 import type * as vscode from "vscode";
-import { activate } from "../examples/vscode-provider/src/extension.js";
+import { activate } from "./support/provider/extension.js";
 import { MODEL, Relay, Service, startGateway, words } from "./support/servers.js";
 import { Cancellation, providers, settings } from "./support/vscode.js";
 

@@ -56,7 +56,7 @@ test("its types, and the code in the guide, check against VS Code's", async () =
   const blocks = [...guide.matchAll(/```ts\n(.*?)```/gs)].map((match) => match[1]);
   assert(blocks.length > 0);
   write("guide.ts", blocks.join("\n"));
-  write("gateway.ts", fs.readFileSync(path.join(PACKAGE, "examples/vscode-provider/src/gateway.ts"), "utf8"));
+  write("gateway.ts", fs.readFileSync(path.join(PACKAGE, "test/support/provider/gateway.ts"), "utf8"));
   const types = ["--typeRoots", path.join(PACKAGE, "node_modules/@types"), "--types", "vscode,node"];
   const options = ["--noEmit", "--strict", "--module", "node16", "--lib", "es2023", ...types];
   await run(path.join(PACKAGE, "node_modules/.bin/tsc"), [...options, "guide.ts"]);

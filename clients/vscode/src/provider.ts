@@ -1,0 +1,119 @@
+/** The language model provider that VS Code sees: every model of every configured gateway. */
+
+import { createHash } from "node:crypto";
+import { TokensvcClient } from "tokensvc";
+import * as vscode from "vscode";
+import { Gateway, type GatewaySettings } from "./gateway.js";
+import { Model, type Surroundings } from "./model.js";
+import { turnOf } from "./parts.js";
+import { Service } from "./service.js";
+import { asPlainText, Status } from "./status.js";
+
+export class Provider implements vscode.LanguageModelChatProvider, vscode.Disposable {
+  readonly service: Service;
+  readonly gateways: Gateway[];
+  readonly #changed = new vscode.EventEmitter<void>();
+  readonly onDidChangeLanguageModelChatInformation = this.#changed.event;
+  readonly #models = new Map<string, Model>();
+  readonly #surroundings: Surroundings[];
+  readonly #disposables: vscode.Disposable[];
+  #listing: Promise<unknown> | undefined;
+
+  constructor(
+    context: vscode.ExtensionContext,
+    token: string | undefined,
+    private readonly log: vscode.LogOutputChannel,
+  ) {
+    const [service, status] = [new Service(context), new Status()];
+    // One name for all of this user's windows, so that they have one vote in what the service learns.
+    const client = `vscode ${createHash("sha256").update(vscode.env.machineId).digest("hex").slice(0, 12)}`;
+    const settings = vscode.workspace.getConfiguration("tokensvc").get<GatewaySettings[]>("gateways", []);
+    this.service = service;
+    this.gateways = settings.map((each) => new Gateway(each, context));
+    this.#surroundings = this.gateways.map((gateway) => {
+      const { name } = gateway.settings;
+      const onError = (error: Error) => log.warn(error.message);
+      const tokens = new TokensvcClient({ url: service.url, token, gateway: name, client, onError });
+      tokens.onDidChangeFragmentBudget(async ({ model, fragmentBudget }) => {
+        await this.#models.get(`${name}/${model}`)?.remember(fragmentBudget);
+        this.#changed.fire();
+      });
+      return { gateway, tokens, service, status, memory: context.globalState };
+    });
+    service.onDidComeUp(() => void this.#refreshBudgets().then(() => this.#changed.fire()));
+    this.#disposables = [service, status, this.#changed, ...this.#surroundings.map(({ tokens }) => tokens)];
+  }
+
+  /** A change of budget also leads here, and that is no reason to ask the gateways again. */
+  async provideLanguageModelChatInformation({ silent }: vscode.PrepareLanguageModelChatModelOptions) {
+    if (!silent || this.#models.size === 0) this.#listing = undefined;
+    this.#listing ??= this.#list(silent);
+    await this.#listing;
+    return [...this.#models.values()].map((model) => model.information);
+  }
+
+  async provideLanguageModelChatResponse(
+    information: vscode.LanguageModelChatInformation,
+    messages: readonly vscode.LanguageModelChatRequestMessage[],
+    { tools = [], toolMode }: vscode.ProvideLanguageModelChatResponseOptions,
+    progress: vscode.Progress<vscode.LanguageModelResponsePart>,
+    token: vscode.CancellationToken,
+  ): Promise<void> {
+    const ask = {
+      turns: messages.map(turnOf),
+      tools,
+      mustCallTool: toolMode === vscode.LanguageModelChatToolMode.Required,
+    };
+    const emit = (...parts: vscode.LanguageModelResponsePart[]) => {
+      for (const part of parts) progress.report(part);
+    };
+    const abort = new AbortController();
+    const listening = token.onCancellationRequested(() => abort.abort());
+    try {
+      await (await this.#model(information)).respond(information.maxInputTokens, ask, emit, abort.signal);
+    } catch (error) {
+      if (!abort.signal.aborted) throw error;
+    } finally {
+      listening.dispose();
+    }
+  }
+
+  async provideTokenCount(
+    information: vscode.LanguageModelChatInformation,
+    text: string | vscode.LanguageModelChatRequestMessage,
+    token: vscode.CancellationToken,
+  ): Promise<number> {
+    return (await this.#model(information)).count(information.maxInputTokens, text, token);
+  }
+
+  dispose(): void {
+    vscode.Disposable.from(...this.#disposables).dispose();
+  }
+
+  async #model({ id }: vscode.LanguageModelChatInformation): Promise<Model> {
+    if (!this.#models.has(id)) await this.provideLanguageModelChatInformation({ silent: true });
+    const model = this.#models.get(id);
+    if (!model) throw vscode.LanguageModelError.NotFound(`No configured gateway offers ${id}.`);
+    return model;
+  }
+
+  async #list(silent: boolean): Promise<void> {
+    const listings = this.#surroundings.map(async (around) => {
+      const onError = (error: unknown) => {
+        const message = `The gateway ${around.gateway.settings.name} did not list its models: ${error}`;
+        this.log.warn(message);
+        if (!silent) void vscode.window.showWarningMessage(asPlainText(message));
+      };
+      for (const listed of await around.gateway.models(onError)) {
+        const model = new Model(listed, around);
+        this.#models.set(model.id, Object.assign(this.#models.get(model.id) ?? model, { listed }));
+      }
+    });
+    await Promise.all([...listings, this.service.checked]);
+    await this.#refreshBudgets();
+  }
+
+  #refreshBudgets(): Promise<unknown> {
+    return Promise.all([...this.#models.values()].map((model) => model.refreshBudget()));
+  }
+}
