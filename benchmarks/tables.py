@@ -1,7 +1,11 @@
 """Markdown tables, and putting them into a page."""
 
+import os
+import platform
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+
+import psutil
 
 DOCS = Path(__file__).parent.parent / "docs"
 
@@ -9,6 +13,11 @@ DOCS = Path(__file__).parent.parent / "docs"
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     rule = ["---", *["---:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
+
+
+def machine() -> str:
+    hardware = f"{os.cpu_count()} cores ({platform.machine()}), {psutil.virtual_memory().total / 2**30:.0f} GiB"
+    return f"{hardware}, {platform.system()}, Python {platform.python_version()}"
 
 
 def fill_in(page: Path, sections: Mapping[str, str]) -> None:

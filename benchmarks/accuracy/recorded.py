@@ -10,7 +10,7 @@ from benchmarks.accuracy.rivals import RivalEstimates
 from benchmarks.recordings import Record, Replayed, is_scored, replay
 from benchmarks.simulation import texts
 from tokensvc import TokenService
-from tokensvc.logs.calls import Call
+from tokensvc.logs.calls import LoggedCall
 
 SCORE_COLUMNS = ("Calls", "Mean error", "Median error", "Bound held", "Median margin")
 _FAMILIES = {
@@ -98,7 +98,7 @@ def uncountable_rows(results: list[Replayed]) -> Iterator[list[str]]:
 
 
 def _count_all(service: TokenService, records: list[Record]) -> list[Replayed]:
-    return [Replayed(record, Call.of(record).count(service), 0) for record in records]
+    return [Replayed(record, LoggedCall.of(record).count(service), 0) for record in records]
 
 
 def _plain_factors(service: TokenService) -> dict[str, float]:

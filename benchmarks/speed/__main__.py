@@ -1,19 +1,16 @@
 """Measure everything on the speed page, and write it in."""
 
-import os
-import platform
 from collections.abc import AsyncIterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import click
-import psutil
 import uvloop
 
 from benchmarks.environments import LITELLM
 from benchmarks.speed import growth, memory, ratios, servers
 from benchmarks.speed.ratios import Ratio
-from benchmarks.tables import DOCS, fill_in, table
+from benchmarks.tables import DOCS, fill_in, machine, table
 
 
 @click.command()
@@ -22,9 +19,8 @@ def main(names: int | None) -> None:
     """Regenerate docs/speed.md. Run it on an idle machine, with Python 3.12 or later."""
     with TemporaryDirectory() as folder:
         figures = uvloop.run(_collect(memory.many_names(Path(folder), names) if names else _speed(Path(folder))))
-    hardware = f"{os.cpu_count()} cores ({platform.machine()}), {psutil.virtual_memory().total / 2**30:.0f} GiB"
-    versions = f"Python {platform.python_version()}" + ("" if names else f", {LITELLM}")
-    text = f"{table(('Work', 'Measured'), figures)}\n\nMeasured on {hardware}, {platform.system()}, {versions}."
+    rival = "" if names else f", {LITELLM}"
+    text = f"{table(('Work', 'Measured'), figures)}\n\nMeasured on {machine()}{rival}."
     fill_in(DOCS / "speed.md", {"memory" if names else "speed": text})
 
 

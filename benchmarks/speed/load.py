@@ -20,6 +20,10 @@ def http_post(path: str, fields: dict[str, Any]) -> bytes:
     return f"POST {path} HTTP/1.1\r\n{headers}\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
 
 
+def content_length(head: bytes) -> int:
+    return int(found[1]) if (found := _LENGTH.search(head)) else 0
+
+
 class Connection:
     def __init__(self, port: int) -> None:
         self._port = port
@@ -34,11 +38,30 @@ class Connection:
     async def send(self, request: bytes) -> bytes:
         self._writer.write(request)
         head = await self._reader.readuntil(b"\r\n\r\n")
-        length = _LENGTH.search(head)
-        body = await self._reader.readexactly(int(length[1])) if length else b""
+        body = await self._reader.readexactly(content_length(head))
         if not head.startswith(b"HTTP/1.1 200"):
             raise RuntimeError(f"{head.splitlines()[0]!r}: {body[:300]!r}")
         return body
+
+    async def start_stream(self, request: bytes) -> None:
+        """Returns with the first chunk of the reply's body."""
+        await self.send(request)
+        await self._read_chunk()
+
+    async def finish_stream(self) -> int:
+        """How many more bytes came."""
+        total = 0
+        while size := await self._read_chunk():
+            total += size
+        return total
+
+    async def _read_chunk(self) -> int:
+        size = int(await self._reader.readline(), 16)
+        await self._reader.readexactly(size + 2)
+        return size
+
+    async def get(self, path: str) -> Any:
+        return json.loads(await self.send(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode()))
 
     async def ask(self, path: str, **fields: Any) -> Any:
         return json.loads(await self.send(http_post(path, fields)))

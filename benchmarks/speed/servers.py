@@ -34,8 +34,8 @@ class Running:
         return float(sum(each.memory_info().rss for each in [self.process, *self.process.children(True)]) / 1e6)
 
 
-def tokensvc(database: Path | str) -> AbstractAsyncContextManager[Running]:
-    command = [sys.executable, "-m", "tokensvc", "serve", "--database", str(database), "--port"]
+def tokensvc(database: Path | str, *options: str) -> AbstractAsyncContextManager[Running]:
+    command = [sys.executable, "-m", "tokensvc", "serve", "--database", str(database), *options, "--port"]
     return _running(command, _FIRST_COUNT)
 
 
@@ -43,10 +43,10 @@ def bare() -> AbstractAsyncContextManager[Running]:
     return _running([sys.executable, "-m", "benchmarks.speed.bare"], _FIRST_COUNT)
 
 
-def litellm(folder: Path) -> AbstractAsyncContextManager[Running]:
-    nowhere = {"api_key": "unused", "api_base": f"http://127.0.0.1:{free_port()}"}
+def litellm(folder: Path, upstream_port: int | None = None) -> AbstractAsyncContextManager[Running]:
+    upstream = {"api_key": "unused", "api_base": f"http://127.0.0.1:{upstream_port or free_port()}"}
     models = [
-        {"model_name": model, "litellm_params": {"model": f"{provider}/{model}", **nowhere}}
+        {"model_name": model, "litellm_params": {"model": f"{provider}/{model}", **upstream}}
         for provider, model in (("openai", GPT), ("anthropic", CLAUDE))
     ]
     config = folder / "litellm.yaml"
