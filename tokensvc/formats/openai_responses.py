@@ -37,7 +37,7 @@ class OpenAIResponses(WireFormat):
         access_programs background_options client_metadata context_management image include personality storage_routing
         truncation
     """
-    labels = "acknowledged_safety_checks namespace phase"
+    labels = "acknowledged_safety_checks internal_chat_message_metadata_passthrough namespace phase"
     cache_settings = "reasoning.effort reasoning.context prompt_cache_key text.verbosity"
     usage_names = UsageNames(
         input="input_tokens",

@@ -5,8 +5,8 @@ from itertools import takewhile
 
 from tokensvc.logs.records import LogReader, Record, object_at, objects_in
 
-# Thoughts are sent back as a signature, which is not logged. One of this length stands in, so that they are counted
-# as a guess and do not pass for a slope.
+# Thoughts go back as a signature, which is not logged, and count in some sessions. One of this length stands in, so
+# that they are counted as a guess and do not pass for a slope.
 _SIGNATURE_CHARACTERS_PER_TOKEN, _MOST_THOUGHTS = 7, 100_000
 
 
