@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from tests.prompts import chat
-from tokensvc.proxy.environment import upstreams_in
+from tokensvc.proxy.environment import upstreams_for
 
 AGENT = """
 import os, sys, urllib.request
@@ -95,7 +95,9 @@ def test_a_missing_command_is_named(start):
 
 
 def test_an_old_value_or_else_the_provider_is_the_upstream():
-    upstreams = upstreams_in({"OPENAI_API_BASE": "https://llm.example:8443/v1", "ANTHROPIC_BASE_URL": ""}, None)
+    upstreams = upstreams_for(
+        ["agent"], {"OPENAI_API_BASE": "https://llm.example:8443/v1", "ANTHROPIC_BASE_URL": ""}, None
+    )
 
     assert {each.name: (each.url, each.gateway) for each in upstreams} == {
         "anthropic_base_url": ("https://api.anthropic.com", "anthropic"),

@@ -255,6 +255,16 @@ def test_a_call_does_not_wait_for_the_database(proxy, upstream, model):
     assert proxy.learned(model)["samples"]
 
 
+def test_a_count_lifts_no_limit(proxy, upstream, model):
+    proxy.post("/feedback/error", gateway="acme", model=model, error="prompt is too long: 400 tokens > 256 maximum")
+    upstream.script = lambda handler, _: handler.reply(200, {"input_tokens": 400})
+
+    proxy.call("/v1/messages/count_tokens", model, {"messages": MESSAGES})
+
+    eventually(lambda: proxy.learned(model)["samples"])
+    assert proxy.learned(model)["learned_limit"]["tokens"] == 256
+
+
 @pytest.mark.parametrize("path", COUNTS)
 def test_a_count_endpoint_teaches_and_a_missing_one_is_answered(proxy, upstream, model, path):
     request, field = COUNTS[path]

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from itertools import takewhile
 
+from tokensvc.formats.usage_figures import as_count
 from tokensvc.logs.records import LogReader, Record, object_at, objects_in
 
 # Thoughts go back as a signature, which is not logged, and count in some sessions. One of this length stands in, so
@@ -75,8 +76,8 @@ def _parts(content: object) -> list[Record]:
 
 
 def _signed(parts: list[Record], message: Record) -> list[Record]:
-    thoughts = object_at(message, "tokens").get("thoughts")
-    if not parts or not isinstance(thoughts, int) or any("thoughtSignature" in part for part in parts):
+    thoughts = as_count(object_at(message, "tokens").get("thoughts"))
+    if not parts or not thoughts or any("thoughtSignature" in part for part in parts):
         return parts
     signature = "A" * (_SIGNATURE_CHARACTERS_PER_TOKEN * min(thoughts, _MOST_THOUGHTS))
     return [*parts[:-1], {**parts[-1], "thoughtSignature": signature}]

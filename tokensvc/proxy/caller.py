@@ -105,6 +105,8 @@ class Caller(httpx2.AsyncByteStream):
         content = body if isinstance(body, bytes) else msgspec.json.encode(body)
         kind = b"text/event-stream" if isinstance(body, bytes) else b"application/json"
         own = [(b"content-type", kind), (b"content-length", b"%d" % len(content))]
+        if "upgrade" in self.headers:  # the server would take its body for the next request
+            own.append((b"connection", b"close"))
         await self.start(status, end_to_end(headers, (b"content-encoding", b"content-type", b"content-length")) + own)
         await self.write(content)
         await self.end()
