@@ -64,6 +64,19 @@ def run(command: tuple[str, ...], gateway: str | None, translate_errors: bool, d
 
 
 def _run_to_end(command: Sequence[str], environment: Mapping[str, str]) -> int:
+    process: subprocess.Popen[bytes] | None = None
+    early: list[int] = []
+
+    def pass_on(number: int, _: object) -> None:
+        if process is None:
+            early.append(number)
+        elif signal.Signals(number).name not in _FROM_KEYS or not _is_in_foreground():
+            process.send_signal(number)
+
+    for each in signal.Signals:
+        # What `nohup` has ignored stays ignored for the command.
+        if each.name in _PASSED_ON and signal.getsignal(each) != signal.SIG_IGN:
+            signal.signal(each, pass_on)
     try:
         # Descriptors that this process was given are the command's too. Python's own are never inherited.
         process = subprocess.Popen(command, env=environment, close_fds=False)
@@ -71,13 +84,8 @@ def _run_to_end(command: Sequence[str], environment: Mapping[str, str]) -> int:
         warn(f"tokensvc: {command[0]}: {error.strerror}")
         sys.exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_EXECUTE)
 
-    def pass_on(number: int, _: object) -> None:
-        if signal.Signals(number).name not in _FROM_KEYS or not _is_in_foreground():
-            process.send_signal(number)
-
-    for name in _PASSED_ON:
-        if hasattr(signal, name):
-            signal.signal(getattr(signal, name), pass_on)
+    for number in early:
+        process.send_signal(number)
     status = process.wait()
     return status if status >= 0 else _KILLED - status
 
