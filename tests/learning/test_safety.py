@@ -92,3 +92,13 @@ def test_the_bound_covers_two_backends_and_the_route_says_what_callers_met(servi
     route, recent = service.get_calibration(MODEL), calls[-100:]
     assert route.bound_held == pytest.approx(fmean(before.tokens >= size for before, size in recent))
     assert route.error_after == pytest.approx(fmean(abs(c.estimate / size - 1) for c, size in recent), abs=1e-4)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_running_totals_among_unnamed_callers_widen_no_bound(service, seed):
+    agents = [Agent(service, None, (seed, number), true_size, sum if number == 4 else None) for number in range(5)]
+    for agent in agents * 12:
+        agent.call()
+
+    new = assert_right(service, None)
+    assert new.tokens < 1.2 * new.estimate

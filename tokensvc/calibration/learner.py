@@ -105,7 +105,8 @@ class Learner(Struct, frozen=True, dict=True):
         continues = anchor is not None and (report.extends(anchor) or len(report.prefixes) > 2)
         report = replace(report, number=number, conversation=anchor.conversation if anchor and continues else number)
         miss = self._miss(report, prediction, prior, client)
-        report = replace(report, jumped=anchor is not None and miss.evidence(self.slopes.values) > 1)
+        if miss.evidence(self.slopes.values) > 1:
+            report = replace(report, jump=1 if miss.step.miss(self.slopes.values) > 0 else -1)
         learner = replace(self, reports=number, anchors=self.anchors.adding(report))
         # What a partial report hides cancels out only against the turn before it.
         is_next_turn = anchor is not None and continues and anchor.head == report.head
@@ -114,7 +115,7 @@ class Learner(Struct, frozen=True, dict=True):
 
         own = self.clients.get(client, ClientReports())
         alike = own.openings.get(kinds_of(report)[0])
-        earlier = anchor or (alike[-1].report if alike else None)
+        earlier = anchor or (max(alike, key=lambda each: each.number) if alike else None)
         step = step_between(earlier, report) if earlier and earlier.tools == report.tools else None
         openings = (
             own.openings if report.is_partial else with_report(own.openings, report, anchor if continues else None)
@@ -127,7 +128,9 @@ class Learner(Struct, frozen=True, dict=True):
         learner = replace(
             learner,
             clients=dict(sorted(clients.items(), key=lambda each: each[1].at)[-_MOST_CLIENTS:]),
-            misses=remembering(self.misses, met, self.slopes.values),
+            misses=remembering(
+                self.misses, met, self.slopes.values, is_sum=bool(anchor and anchor.jump == report.jump == 1)
+            ),
             watched=self.watched if report.is_partial else (*self.watched, miss)[-WATCHED_REPORTS:],
         )
         # Fitting is most of a report's cost, and hardly moves for a step that it foresaw.
@@ -184,7 +187,9 @@ class Learner(Struct, frozen=True, dict=True):
         usual = recurring_miss(jumps, report.raw, self._caller(client), slopes)
         expected = _DEVIATIONS * self._text_error(prior) * prediction.new + abs(report.doubt - base.doubt)
         leeway = _ODD_TEXT_SHARE * prediction.new if prediction.anchored else inf
-        noise = _LEAST_JUMP + max(expected, usual)
+        # Until the slopes are measured, a miss that they could explain is no sign of a change.
+        unlearned = leeway if prediction.anchored and self.slopes.error is None else 0.0
+        noise = _LEAST_JUMP + max(expected, usual, unlearned)
         return Miss(report, Step.between(base, report), client, prediction.anchored, noise, leeway)
 
     def _refitted(self) -> "Learner":
@@ -199,7 +204,10 @@ class Learner(Struct, frozen=True, dict=True):
         outvoted = dissenters({name: steps[name] for name in voters}, self.slopes, is_active)
         each = max(_POOLED_STEPS // max(len(steps), 1), _LEAST_STEPS_EACH)
         pooled = [step for name, own in steps.items() if name not in outvoted for step in own[-each:]]
-        return replace(self, slopes=fit_slopes(pooled, self.start), dissenters=tuple(outvoted))
+        slopes = fit_slopes(pooled, self.start)
+        # A drift leaves few steps, and the text as easy to count as before.
+        slopes = replace(slopes, error=slopes.error or self.slopes.error)
+        return replace(self, slopes=slopes, dissenters=tuple(outvoted))
 
 
 def _expected_margin(request: Point, base: Point | None, new: float, text_error: float, prior: Prior) -> float:

@@ -37,8 +37,11 @@ class Miss(Struct, frozen=True, array_like=True, gc=False):
         return 3 if tokens > _STRIKING_SHARE * self.report.size else 2
 
 
-def remembering(misses: Sequence[Miss], new: Miss, slopes: Vector) -> tuple[Miss, ...]:
+def remembering(misses: Sequence[Miss], new: Miss, slopes: Vector, is_sum: bool) -> tuple[Miss, ...]:
+    """A conversation that jumps up turn after turn `is_sum`: it reports running totals, which no bound must cover."""
     recent = [old for old in misses if old.report.number > new.report.number - REMEMBERED_REPORTS]
+    if is_sum:
+        return tuple(old for old in recent if old.report.conversation != new.report.conversation)
     most = max(_LARGEST_HIDDEN_PROMPT, _MOST_SHARE * (new.report.raw - abs(new.step.vector[0]) / 2))
     return (*recent, new) if _LEAST_REMEMBERED < new.step.miss(slopes) <= most else tuple(recent)
 
@@ -50,7 +53,8 @@ def recurring_miss(misses: Sequence[Miss], raw: float, client: str | None, slope
     others: dict[str, float] = {}
     for miss in misses:
         tokens, growth = miss.step.miss(slopes), raw / max(miss.report.raw, 1.0)
-        tokens = max(tokens * min(growth, _MOST_GROWTH), min(tokens, _LARGEST_HIDDEN_PROMPT))
+        most_growth = _MOST_GROWTH if tokens < _MOST_SHARE * miss.report.raw / 2 else 1.0
+        tokens = max(tokens * min(growth, most_growth), min(tokens, _LARGEST_HIDDEN_PROMPT))
         if client in (None, miss.client):
             own.append(tokens)
         else:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from tokensvc.calibration.point import Point, Vector
@@ -15,15 +14,10 @@ _RECENT_VOTES, _MOST_VOTERS = 9, 5
 _MOST_MISSING_TEXT = 0.2
 
 
-class Opening(Struct, frozen=True, array_like=True, gc=False):
-    """The report that started a conversation. It is the smallest, so an error in the slopes matters least there."""
-
-    report: Point
-    votes: int = 1  # one more for each turn that bears it out
-
-
 Kind = tuple[int, ...]
-Openings = dict[Kind, tuple[Opening, ...]]  # one client's, newest last
+# One client's, newest last. Each report votes with the one that opened its conversation: that is the smallest, so an
+# error in the slopes matters least there.
+Openings = dict[Kind, tuple[Point, ...]]
 WHOLE_ROUTE: Kind = ()
 
 
@@ -39,19 +33,19 @@ def kinds_of(request: Point) -> list[Kind]:
 def with_report(openings: Openings, report: Point, anchor: Point | None) -> Openings:
     """A jump that the next turn bears out replaces what the conversation showed at its start."""
     # A file of unknown size is no offset.
-    if (anchor and report.jumped) or (report.media and report.doubt):
+    if (anchor and report.jump) or (report.media and report.doubt):
         return openings
-    opening = Opening(replace(report, prefixes=report.prefixes[-1:]))
-    if anchor and not anchor.jumped:
+    opening: Point | None = replace(report, prefixes=report.prefixes[-1:])
+    is_confirmed = anchor is not None and not anchor.jump
+    if is_confirmed:
         alike = (each for kind in kinds_of(report) for each in reversed(openings.get(kind, ())))
-        own = next((each for each in alike if each.report.conversation == report.conversation), None)
-        if own is None or 2 * own.votes > _RECENT_VOTES:
-            return openings
-        opening = Opening(own.report, own.votes + 1)
+        opening = next((each for each in alike if each.conversation == report.conversation), None)
+    if opening is None:
+        return openings
     openings = dict(openings)
-    for kind in kinds_of(opening.report):
-        others = [each for each in openings.pop(kind, ()) if each.report.conversation != report.conversation]
-        openings[kind] = (*others, opening)[-2 * _RECENT_VOTES :]
+    for kind in kinds_of(opening):
+        kept = [each for each in openings.pop(kind, ()) if is_confirmed or each.conversation != report.conversation]
+        openings[kind] = (*kept, opening)[-2 * _RECENT_VOTES :]
     while len(openings) > _MOST_KINDS:
         del openings[next(iter(openings))]
     return openings
@@ -67,14 +61,10 @@ def nearest_report(
     """The report with the median offset of the first kind that has any: the caller's own, else the median client's.
     Only reports with a number under `before` count."""
 
-    def median_of(openings: Sequence[Opening]) -> Point | None:
-        reports: list[Point] = []
-        votes: list[int] = []
-        for each in reversed(openings):
-            if each.report.number < before and sum(votes) < _RECENT_VOTES and is_possible(each.report, slopes):
-                reports.append(each.report)
-                votes.append(min(each.votes, _RECENT_VOTES - sum(votes)))
-        return _median(reports, votes, slopes)
+    def median_of(openings: Sequence[Point]) -> Point | None:
+        earlier = (each for each in reversed(openings) if each.number < before and is_possible(each, slopes))
+        votes = list(islice(earlier, _RECENT_VOTES))
+        return _median(votes, [1.0] * len(votes), slopes)
 
     own = {} if client is None else by_client.get(client, {})
     for kind in kinds:

@@ -40,7 +40,7 @@ class Point(Struct, frozen=True, array_like=True, gc=False):
     size: int = 0
     number: int = 0  # of its report on the route
     conversation: int = 0  # the number of the conversation's first report
-    jumped: bool = False  # neither its anchor nor odd text explains its size
+    jump: int = 0  # 1 or -1 when its size lies above or below what its anchor and odd text can explain
     is_partial: bool = False  # its size holds tools or system text that it does not show
 
     @classmethod

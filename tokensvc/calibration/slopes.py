@@ -13,7 +13,7 @@ NO_SLOPES: Vector = (0.0,) * (1 + len(SLOPED_COUNTS))
 LEAST_RATIO, MOST_RATIO = 0.5, 2.0
 # Evidence is weighed in tokens. The slopes stay until it outweighs this, which no single step can.
 _PRIOR_WEIGHT = 2500.0
-_MOST_STEP_WEIGHT = 2400.0
+_MOST_STEP_WEIGHT, _VOTING_WEIGHT = 2400.0, 800.0
 _SMALLEST_STEP = 10.0
 _MOST_MARKUP = 100.0
 _MOST_STEPS = 48
@@ -56,7 +56,7 @@ def with_step(steps: Sequence[Step], step: Step) -> tuple[Step, ...]:
 
 
 def has_weight(steps: Sequence[Step]) -> bool:
-    return any(total >= _PRIOR_WEIGHT for total in accumulate(map(_weight, steps)))
+    return any(total >= _VOTING_WEIGHT for total in accumulate(map(_weight, steps)))
 
 
 def dissenters(steps: Mapping[str, Sequence[Step]], slopes: Slopes, is_active: Mapping[str, bool]) -> list[str]:
