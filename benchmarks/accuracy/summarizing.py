@@ -92,7 +92,7 @@ class Calibrated:
 
 
 @dataclass
-class Tally:
+class Outcomes:
     refusals: int = 0
     summaries: int = 0
     early_summaries: int = 0
@@ -107,9 +107,9 @@ def counters(service: TokenService) -> dict[str, Callable[[Setting], Counter]]:
     }
 
 
-def play(counter: Counter, setting: Setting, tokenizer: str) -> Tally:
+def play(counter: Counter, setting: Setting, tokenizer: str) -> Outcomes:
     gateway = Gateway(tokenizer, hidden_tokens=1500, limit=setting.limit, wording=setting.wording)
-    tally = Tally()
+    tally = Outcomes()
     for number in range(CONVERSATIONS_PER_ROUTE):
         conversation = Conversation(Random(f"{setting.name} {number}").getrandbits(32), agent=number % 2)
         for _ in range(_TURNS):

@@ -16,7 +16,7 @@ _NOT_THE_USERS = ("<", "# AGENTS.md", "[Request interrupted", "Caveat:")
 
 
 @dataclass
-class Tally:
+class Losses:
     calls: int = 0
     lost_requests: int = 0  # calls that lacked the first or the current request
     too_long: int = 0
@@ -25,9 +25,9 @@ class Tally:
     words_kept: int = 0
 
 
-def replay(records: list[Record], policy: Policy) -> Tally:
+def replay(records: list[Record], policy: Policy) -> Losses:
     """An edited request has no recorded size, so the service's own estimate stands in for the gateway's count."""
-    tally = Tally()
+    tally = Losses()
     with TokenService(":memory:") as service:
         for name, record in {record["conversation"]: record for record in records}.items():
             route = {"model": record["model"], "format": record["format"]}

@@ -18,7 +18,7 @@ MODELS = [{"id": "gpt-4o"}, {"id": "house-model", "max_model_len": 32_000}, {"id
 
 
 @dataclass
-class Call:
+class ReceivedCall:
     path: str
     key: str | None
     body: dict
@@ -46,7 +46,7 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
-        call = Call(self.path, self.headers["authorization"], body, "other", 100)
+        call = ReceivedCall(self.path, self.headers["authorization"], body, "other", 100)
         self.server.calls.append(call)
         try:
             self._respond(body) if self.path.endswith("/responses") else self._chat(body, call)

@@ -6,8 +6,8 @@ from urllib.parse import urlsplit
 
 from litestar.exceptions import NotAuthorizedException, PermissionDeniedException
 
-from tokensvc.loopback import is_loopback
 from tokensvc.proxy.forwarding import TOKEN_HEADER
+from tokensvc.schemas.validation import is_loopback
 
 Access = Literal["public", "read", "write"]
 

@@ -12,7 +12,7 @@ import uvicorn
 from tokensvc.api.access import AccessControl
 from tokensvc.api.proxying import with_proxy
 from tokensvc.api.server import SERVER_OPTIONS
-from tokensvc.proxy.caller import Caller
+from tokensvc.proxy.downstream import Downstream
 from tokensvc.proxy.forwarding import Proxy
 
 
@@ -42,4 +42,4 @@ def serving_proxy(proxy: Proxy) -> Iterator[str]:
 
 
 async def _not_found(scope: Any, receive: Any, send: Any) -> None:
-    await Caller(scope, receive, send).answer(404, {"error": {"message": "only /proxy/ is served here"}})
+    await Downstream(scope, receive, send).answer(404, {"error": {"message": "only /proxy/ is served here"}})

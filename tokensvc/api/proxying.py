@@ -4,7 +4,7 @@ from litestar.exceptions import HTTPException
 from litestar.types import ASGIApp, Receive, Scope, Send
 
 from tokensvc.api.access import AccessControl
-from tokensvc.proxy.caller import Caller
+from tokensvc.proxy.downstream import Downstream
 from tokensvc.proxy.forwarding import PREFIX, Proxy, format_of
 
 
@@ -16,7 +16,7 @@ def with_proxy(app: ASGIApp, proxy: Proxy, access: AccessControl) -> ASGIApp:
             access.check_proxied(dict(scope["headers"]))
         except HTTPException as error:
             refusal = format_of(scope["path"]).error_reply(error.status_code, error.detail)
-            return await Caller(scope, receive, send).answer(error.status_code, refusal)
+            return await Downstream(scope, receive, send).answer(error.status_code, refusal)
         return await proxy(scope, receive, send)
 
     return handle

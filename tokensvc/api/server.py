@@ -13,8 +13,8 @@ from uvicorn.config import LOGGING_CONFIG
 
 from tokensvc.api.protocol import JoinedWritesProtocol
 from tokensvc.errors import InvalidInputError
-from tokensvc.loopback import is_loopback
 from tokensvc.proxy.upstreams import Upstream
+from tokensvc.schemas.validation import is_loopback
 
 if TYPE_CHECKING:
     from litestar.types import ASGIApp

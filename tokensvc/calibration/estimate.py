@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from tokensvc.calibration.route import RouteState
+from tokensvc.calibration.route_state import RouteState
 from tokensvc.calibration.sample import Sample
 from tokensvc.catalog import Profile
 from tokensvc.schemas.replies import Basis

@@ -31,7 +31,7 @@ from tokensvc.calibration.slopes import (
     step_between,
     with_step,
 )
-from tokensvc.catalog.prior import Prior
+from tokensvc.catalog.fitted import Prior
 
 _MOST_CLIENTS = 32
 _POOLED_STEPS, _LEAST_STEPS_EACH, _REFIT_EVERY = 64, 4, 8

@@ -14,14 +14,14 @@ _RECENT_VOTES, _MOST_VOTERS = 9, 5
 _MOST_MISSING_TEXT = 0.2
 
 
-Kind = tuple[int, ...]
+RequestKind = tuple[int, ...]
 # One client's, newest last. Each report votes with the one that opened its conversation: that is the smallest, so an
 # error in the slopes matters least there.
-Openings = dict[Kind, tuple[Point, ...]]
-WHOLE_ROUTE: Kind = ()
+Openings = dict[RequestKind, tuple[Point, ...]]
+WHOLE_ROUTE: RequestKind = ()
 
 
-def kinds_of(request: Point) -> list[Kind]:
+def kinds_of(request: Point) -> list[RequestKind]:
     """Nearest first. What comes with media or a server tool says nothing about requests without."""
     shape = (int(request.media > 0), int(request.has_tools), int(request.has_schema), request.settings)
     kinds = [(*shape, request.tools[0], request.head), (*shape, request.tools[0])]
@@ -56,7 +56,7 @@ def is_possible(report: Point, slopes: Vector) -> bool:
 
 
 def nearest_report(
-    by_client: Mapping[str, Openings], kinds: list[Kind], client: str | None, slopes: Vector, before: float
+    by_client: Mapping[str, Openings], kinds: list[RequestKind], client: str | None, slopes: Vector, before: float
 ) -> Point | None:
     """The report with the median offset of the first kind that has any: the caller's own, else the median client's.
     Only reports with a number under `before` count."""

@@ -6,7 +6,7 @@ from operator import mul, sub
 from msgspec import Struct
 
 from tokensvc.calibration.sample import Sample, Span
-from tokensvc.catalog.prior import Prior
+from tokensvc.catalog.fitted import Prior
 from tokensvc.counting.features import KINDS
 
 # What gets a slope beside the content as a whole: markup, and the characters on which tokenizers disagree.
@@ -17,7 +17,7 @@ _TEXT_IN_RAW = 0.8  # a guess, for a report that sent only `raw`
 _LEAST_SERVER_TOOL_DOUBT = 5000  # how the first release marked a server tool
 
 Vector = tuple[float, ...]
-Part = tuple[int, float]  # a digest and its tokens
+DigestAndTokens = tuple[int, float]
 
 
 class Point(Struct, frozen=True, array_like=True, gc=False):
@@ -27,9 +27,9 @@ class Point(Struct, frozen=True, array_like=True, gc=False):
     vector: Vector  # `raw` less the media, then SLOPED_COUNTS
     head: int = 0
     settings: int = 0
-    tools: Part = (0, 0.0)
-    system: Part = (0, 0.0)
-    prefixes: tuple[Part, ...] = ()
+    tools: DigestAndTokens = (0, 0.0)
+    system: DigestAndTokens = (0, 0.0)
+    prefixes: tuple[DigestAndTokens, ...] = ()
     doubt: float = 0.0
     text: float = 0.0
     media: float = 0.0
@@ -100,7 +100,7 @@ class Point(Struct, frozen=True, array_like=True, gc=False):
         return self.size - self.raw - dot(self.vector, slopes)
 
 
-def part_of(span: Span) -> Part:
+def part_of(span: Span) -> DigestAndTokens:
     return span.digest, span.counts.text + span.counts.tool_schemas + span.counts.media
 
 

@@ -14,7 +14,7 @@ from tokensvc.calibration.learner import Learner
 from tokensvc.calibration.limits import Limits
 from tokensvc.calibration.observations import Observation, Overflow, Override, Report
 from tokensvc.calibration.point import Point
-from tokensvc.calibration.route import RouteState
+from tokensvc.calibration.route_state import RouteState
 from tokensvc.calibration.sample import SpanCounts
 from tokensvc.calibration.scorecard import Scorecard
 from tokensvc.catalog import Profile

@@ -1,5 +1,6 @@
 """The fitted constants: `data/priors.json` and `data/stand_ins.json`, each written by a script in `scripts/`."""
 
+from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
 
@@ -12,6 +13,15 @@ from tokensvc.errors import InvalidInputError
 
 PRIORS_FILE = DATA / "priors.json"
 STAND_INS_FILE = DATA / "stand_ins.json"
+
+
+class Prior(Struct, frozen=True):
+    """What a family of models is expected to charge before any gateway has reported."""
+
+    weights: Mapping[str, float]  # tokens per unit of each named count; a missing name weighs nothing
+    text_error: float  # typical relative error of the text estimate; 0 with the model's own tokenizer
+    tools_error: float  # typical relative error of the tool-schema estimate
+    framing_error: float  # typical error of one request's markup, in tokens
 
 
 class Adjustment(Struct, frozen=True, omit_defaults=True):

@@ -8,9 +8,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tokensvc.catalog.families import UNKNOWN_FAMILY, Family, families, family_named, family_of
-from tokensvc.catalog.fitted import PRIORS_FILE, StandIn, read_priors, scopes, stand_ins
+from tokensvc.catalog.fitted import PRIORS_FILE, Prior, StandIn, read_priors, scopes, stand_ins
 from tokensvc.catalog.names import canonical
-from tokensvc.catalog.prior import Prior
 from tokensvc.catalog.windows import find_limits
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats import Format

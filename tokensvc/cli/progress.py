@@ -14,7 +14,7 @@ from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, T
 from tokensvc.cli.output import plural, printable, warn
 from tokensvc.errors import InvalidInputError
 from tokensvc.logs.calls import LoggedCall
-from tokensvc.logs.reading import WHAT_IS_READ, NotALogError, Problem, for_each_call
+from tokensvc.logs.lines import WHAT_IS_READ, LineProblem, NotALogError, for_each_call
 
 
 def read_logs(paths: Iterable[str], use: Callable[[LoggedCall], None], model: str | None, gateway: str | None) -> bool:
@@ -55,14 +55,14 @@ def _opened(file: str) -> AbstractContextManager[BinaryIO]:
 
 
 def _showing(
-    problems: Iterable[Problem], stream: BinaryIO | None, done: int, advance: Callable[..., None]
-) -> Iterable[Problem]:
+    problems: Iterable[LineProblem], stream: BinaryIO | None, done: int, advance: Callable[..., None]
+) -> Iterable[LineProblem]:
     for problem in problems:
         advance(completed=done + (stream.tell() if stream else 0))
         yield problem
 
 
-def _told(name: str, problems: Iterable[Problem]) -> bool:
+def _told(name: str, problems: Iterable[LineProblem]) -> bool:
     """Whether there was nothing to tell."""
     good = bad = number = 0
     try:

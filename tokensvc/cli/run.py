@@ -14,7 +14,7 @@ from tokensvc.cli.output import percent, plural, warn
 from tokensvc.errors import StorageError
 
 if TYPE_CHECKING:
-    from tokensvc.proxy.tally import RouteTally
+    from tokensvc.proxy.totals import RouteTotals
 
 # A terminal sends these to the command as well. Twice, one Ctrl-C would make an agent quit.
 _FROM_KEYS = ("SIGINT", "SIGQUIT")
@@ -38,7 +38,7 @@ def run(command: tuple[str, ...], gateway: str | None, translate_errors: bool, d
     from tokensvc.proxy.environment import pointed_at, upstreams_for, with_settings
     from tokensvc.proxy.forwarding import Proxy
     from tokensvc.proxy.learning import BackgroundLearner
-    from tokensvc.proxy.tally import Tally
+    from tokensvc.proxy.totals import RunTotals
     from tokensvc.service import TokenService
 
     upstreams = upstreams_for(command, os.environ, gateway)
@@ -50,13 +50,13 @@ def run(command: tuple[str, ...], gateway: str | None, translate_errors: bool, d
         service = TokenService(":memory:")
         notes.append(f"nothing was saved, as the database is unavailable: {error}")
     with service:
-        tally = Tally()
-        proxy = Proxy(upstreams, BackgroundLearner(service, notes.append, tally), translate_errors)
+        totals = RunTotals()
+        proxy = Proxy(upstreams, BackgroundLearner(service, notes.append, totals), translate_errors)
         with serving_proxy(proxy) as url:
             status = _run_to_end(with_settings(command, url, os.environ), pointed_at(url, upstreams, os.environ))
-        for (label, model), route in sorted(tally.routes.items()):
+        for (label, model), route in sorted(totals.routes.items()):
             _print_route(f"{label}, {model}", route, service.get_model(model, label).max_input_tokens)
-    if not tally.routes and not notes:
+    if not totals.routes and not notes:
         notes.append("no model call came through the proxy; the command may need a setting of its own (docs/proxy.md)")
     for note in notes:
         warn(f"tokensvc: {note}")
@@ -100,7 +100,7 @@ def _is_in_foreground() -> bool:
         return False
 
 
-def _print_route(name: str, route: "RouteTally", limit: int | None) -> None:
+def _print_route(name: str, route: "RouteTotals", limit: int | None) -> None:
     refusals = f", {route.refusals:,} refused as too long" if route.refusals else ""
     warn(f"tokensvc: {name}: {plural(route.calls, 'call')}{refusals}, {plural(route.cache_drops, 'cache drop')}")
     if route.reported:

@@ -13,8 +13,7 @@ import httpx2
 import msgspec
 
 from tokensvc.errors import InvalidInputError, NotFoundError, StorageError, TokensvcError
-from tokensvc.loopback import is_loopback
-from tokensvc.schemas.validation import valid_name
+from tokensvc.schemas.validation import is_loopback, valid_name
 
 Reply = TypeVar("Reply")
 

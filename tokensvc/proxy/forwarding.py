@@ -14,8 +14,8 @@ from tokensvc.feedback.exchange import Exchange, keys_in
 from tokensvc.formats import FORMATS, WireFormat
 from tokensvc.formats.registry import CallPath, read_call_path
 from tokensvc.formats.streams import ReplyReader
-from tokensvc.proxy.bodies import TOO_LARGE, decoded, read_decoded
-from tokensvc.proxy.caller import Caller, end_to_end
+from tokensvc.proxy.decoding import TOO_LARGE, decoded, read_decoded
+from tokensvc.proxy.downstream import Downstream, end_to_end
 from tokensvc.proxy.learning import BackgroundLearner, ProxiedCall
 from tokensvc.proxy.translation import MOST_ERROR_BYTES, EventTranslator, excess_in, read_ahead
 from tokensvc.proxy.upstreams import Upstream
@@ -36,7 +36,7 @@ class Proxy:
         self._translate_errors = translate_errors
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        caller, format = Caller(scope, receive, send), format_of(scope["path"])
+        caller, format = Downstream(scope, receive, send), format_of(scope["path"])
         name, slash, rest = scope["raw_path"][len(PREFIX) :].partition(b"/")
         if (found := self._upstreams.get(unquote(name))) is None:
             known = ", ".join(self._upstreams)
@@ -68,7 +68,12 @@ class _Relay:
     """One call, from the caller's first byte to the upstream's last."""
 
     def __init__(
-        self, caller: Caller, upstream: Upstream, url: httpx2.URL, learner: BackgroundLearner, translate_errors: bool
+        self,
+        caller: Downstream,
+        upstream: Upstream,
+        url: httpx2.URL,
+        learner: BackgroundLearner,
+        translate_errors: bool,
     ) -> None:
         self._caller, self._gateway, self._url, self._learner = caller, upstream.gateway, url, learner
         self._path = read_call_path(url.path) if caller.method == "POST" else None

@@ -10,8 +10,8 @@ from typing import Any
 
 from tokensvc.errors import InvalidInputError, StorageError
 from tokensvc.feedback.exchange import Exchange, NothingToReportError
-from tokensvc.proxy.bodies import decoded
-from tokensvc.proxy.tally import Tally
+from tokensvc.proxy.decoding import decoded
+from tokensvc.proxy.totals import RunTotals
 from tokensvc.schemas.replies import ErrorReceipt
 from tokensvc.service import TokenService
 from tokensvc.service.feedback import Origin
@@ -40,9 +40,9 @@ class ProxiedCall:
 
 class BackgroundLearner:
     def __init__(
-        self, service: TokenService, show: Callable[[str], None] = logger.warning, tally: Tally | None = None
+        self, service: TokenService, show: Callable[[str], None] = logger.warning, totals: RunTotals | None = None
     ) -> None:
-        self._service, self._show, self._tally = service, show, tally
+        self._service, self._show, self._totals = service, show, totals
         self._waiting: SimpleQueue[tuple[ProxiedCall, int] | None] = SimpleQueue()
         self._waiting_bytes = 0
         self._warned: set[object] = set()
@@ -95,8 +95,8 @@ class BackgroundLearner:
         try:
             fields = call.fields()
             model = caller_of(fields, fields["request"]).key.model  # type: ignore[arg-type]
-            if self._tally and not call.exchange.reply.only_counts:
-                self._tally.note_call(call.gateway, model)
+            if self._totals and not call.exchange.reply.only_counts:
+                self._totals.note_call(call.gateway, model)
             self._report(call, model, fields | call.exchange.outcome())
         except (NothingToReportError, InvalidInputError) as error:
             cause = str(error)
@@ -110,13 +110,13 @@ class BackgroundLearner:
 
     def _report(self, call: ProxiedCall, model: str, fields: dict[str, Any]) -> None:
         only_counted = call.exchange.reply.only_counts
-        tally = None if only_counted else self._tally
+        totals = None if only_counted else self._totals
         receipt = self._service.report_call(fields, "error" in fields, Origin(only_counted=only_counted))
         if isinstance(receipt, ErrorReceipt):
-            if tally:
-                tally.note_refusal(call.gateway, model)
+            if totals:
+                totals.note_refusal(call.gateway, model)
             return
         if not receipt.accepted:
             self.explain(call.gateway, model, str(receipt.reason), "was set aside")
-        if tally:
-            tally.note_usage(call.gateway, model, fields, receipt, self._service.count(**fields))
+        if totals:
+            totals.note_usage(call.gateway, model, fields, receipt, self._service.count(**fields))

@@ -9,7 +9,7 @@ import httpx2
 from msgspec import Struct
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.loopback import is_loopback
+from tokensvc.schemas.validation import is_loopback
 
 _NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]{0,99}")
 # Servers commonly close an idle connection after 5 seconds, and a call that met the closing would be lost.

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from ipaddress import ip_address
 from typing import TypeVar
 
 import msgspec
@@ -39,3 +40,10 @@ def valid_name(name: object, field: str) -> str:
     if _UNSTORABLE.search(name):
         raise InvalidInputError(field, "must not hold control characters or lone surrogates")
     return name
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower().rstrip(".") == "localhost"

@@ -6,7 +6,7 @@ from msgspec.structs import replace
 from sqlalchemy import Connection
 
 from tokensvc.calibration.observations import Observation, Override
-from tokensvc.calibration.route import RouteState
+from tokensvc.calibration.route_state import RouteState
 from tokensvc.calibration.sample import Sample, take_sample
 from tokensvc.calibration.snapshot import Snapshot
 from tokensvc.catalog import Catalog, Profile

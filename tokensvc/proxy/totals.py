@@ -11,7 +11,7 @@ from tokensvc.schemas.replies import Count, UsageReceipt
 
 
 @dataclass
-class RouteTally:
+class RouteTotals:
     """`reported` and the two misses are sums of tokens, over the calls that gave their size."""
 
     calls: int = 0
@@ -24,9 +24,9 @@ class RouteTally:
     last_cache_reads: dict[int, int] = field(default_factory=dict)
 
 
-class Tally:
+class RunTotals:
     def __init__(self) -> None:
-        self.routes: dict[tuple[str, str], RouteTally] = defaultdict(RouteTally)
+        self.routes: dict[tuple[str, str], RouteTotals] = defaultdict(RouteTotals)
 
     def note_call(self, gateway: str, model: str) -> None:
         self.routes[gateway, model].calls += 1

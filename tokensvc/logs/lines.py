@@ -25,7 +25,7 @@ WHAT_IS_READ = (
 )
 _SPACE = re.compile(r"\s*")
 
-Problem = tuple[int, str | None]
+LineProblem = tuple[int, str | None]
 
 
 class NotALogError(InvalidInputError):
@@ -34,13 +34,13 @@ class NotALogError(InvalidInputError):
 
 def for_each_call(
     file: BinaryIO, name: str, use: Callable[[LoggedCall], None], model: str | None = None, gateway: str | None = None
-) -> Iterator[Problem]:
+) -> Iterator[LineProblem]:
     """Hand each call to `use`. For each call and each bad line, yield the line's number and its fault, if any."""
     readers: list[LogReader] = [ClaudeCodeReader(), CodexReader(), GeminiCliReader(), LiteLLMReader(), SpanReader()]
     readers += [PairReader(), FeedbackReader(model is not None)]
     seen: Counter[bytes] = Counter()
 
-    def used(records: Iterable[Record], number: int) -> Iterator[Problem]:
+    def used(records: Iterable[Record], number: int) -> Iterator[LineProblem]:
         faults: list[str] = []
         with _noting(faults):
             for record in records:
@@ -55,7 +55,7 @@ def for_each_call(
     kind: LogReader | None = None
     number, damage = 0, None
 
-    def decided() -> Iterator[Problem]:
+    def decided() -> Iterator[LineProblem]:
         yield from (each for each in undecided if kind and not (kind.has_other_lines and each[1] == NO_OUTCOME))
         undecided.clear()
 

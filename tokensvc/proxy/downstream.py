@@ -8,7 +8,7 @@ from typing import Any
 import httpx2
 import msgspec
 
-from tokensvc.proxy.bodies import MOST_BODY_BYTES
+from tokensvc.proxy.decoding import MOST_BODY_BYTES
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -26,7 +26,7 @@ def end_to_end(headers: Iterable[tuple[bytes, bytes]], without: Iterable[bytes] 
     return [(name, value) for name, value in lowered if name not in dropped]
 
 
-class Caller(httpx2.AsyncByteStream):
+class Downstream(httpx2.AsyncByteStream):
     """As a stream, it is the request's body."""
 
     def __init__(self, scope: Any, receive: Any, send: Any) -> None:
