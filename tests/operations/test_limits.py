@@ -105,6 +105,17 @@ def test_routes_in_memory_are_bounded_and_come_back_from_the_database(service):
     assert service.count(model="gpt-4o", request={"input": "hi"}).estimate == pytest.approx(500, abs=2)
 
 
+def test_a_route_is_not_loaded_for_a_family_whose_tokenizer_it_lacks(service):
+    for model in ("house-model", "gpt-4o"):
+        service.count(model=model, text="hi")
+    assert service.is_loaded("house-model")
+    assert not service.is_loaded("house-model", family="claude-sonnet-4.5")
+    assert service.is_loaded("gpt-4o", family="claude-sonnet-4.5")
+
+    service.report_usage(model={"id": "house-model", "family": "claude-sonnet-4.5"}, text="hi", prompt_tokens=8)
+    assert service.is_loaded("house-model", family="claude-sonnet-4.5")
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_many_stored_routes_are_listed_and_scraped_under_a_cap_on_memory(any_database, tmp_path):
     copy_the_route = """

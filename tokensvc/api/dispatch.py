@@ -64,8 +64,6 @@ def _is_loaded(service: TokenService, fields: dict[str, Any]) -> bool:
     model, gateway = fields.get("model"), fields.get("gateway")
     if model is None and isinstance(request := fields.get("request"), dict):
         model = request.get("model")
-    if isinstance(model, dict):
-        model = model.get("id")
-    return (
-        isinstance(model, str) and (gateway is None or isinstance(gateway, str)) and service.is_loaded(model, gateway)
-    )
+    model, family = (model.get("id"), model.get("family")) if isinstance(model, dict) else (model, None)
+    are_names = isinstance(gateway, str | None) and isinstance(family, str | None)
+    return isinstance(model, str) and are_names and service.is_loaded(model, gateway, family)

@@ -11,6 +11,7 @@ from tokensvc.schemas.replies import Count, ErrorReceipt, UsageReceipt
 from tokensvc.service import TokenService
 from tokensvc.service.feedback import Origin
 from tokensvc.service.subjects import caller_of, with_envelope
+from tokensvc.service.token_service import report_call
 from tokensvc.storage.routes import RouteKey
 
 NO_OUTCOME = "has none of `usage`, `prompt_tokens`, `response`, `error` and `body`, or no request to go with it"
@@ -58,7 +59,7 @@ class LoggedCall:
         return service.count(**self.fields)
 
     def report(self, service: TokenService) -> UsageReceipt | ErrorReceipt:
-        return service.report_call(self.fields, self.failed, self.origin)
+        return report_call(service, self.fields, self.failed, self.origin)
 
 
 def _outcome_of(record: Record) -> dict[str, Any]:

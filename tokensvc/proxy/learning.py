@@ -16,6 +16,7 @@ from tokensvc.schemas.replies import ErrorReceipt
 from tokensvc.service import TokenService
 from tokensvc.service.feedback import Origin
 from tokensvc.service.subjects import caller_of
+from tokensvc.service.token_service import report_call
 
 MOST_WAITING_BYTES = 256 * 2**20
 _CALL_BYTES = 16 * 1024  # about what a call holds besides its body
@@ -111,7 +112,7 @@ class BackgroundLearner:
     def _report(self, call: ProxiedCall, model: str, fields: dict[str, Any]) -> None:
         only_counted = call.exchange.reply.only_counts
         totals = None if only_counted else self._totals
-        receipt = self._service.report_call(fields, "error" in fields, Origin(only_counted=only_counted))
+        receipt = report_call(self._service, fields, "error" in fields, Origin(only_counted=only_counted))
         if isinstance(receipt, ErrorReceipt):
             if totals:
                 totals.note_refusal(call.gateway, model)

@@ -37,8 +37,10 @@ class RouteBook:
         # The routes that were loaded while the database was away. Each has the sequence number -1.
         self._unread: set[RouteKey] = set()
 
-    def holds(self, key: RouteKey) -> bool:
-        return key in self._routes
+    def holds(self, key: RouteKey, editor_family: str | None) -> bool:
+        """Counting under an editor's family may first have to load that family's tokenizer."""
+        route = self._routes.get(key)
+        return route is not None and route.editor_family(editor_family) is None
 
     def get(self, key: RouteKey) -> Route:
         """Never fails for the database's sake: counting goes on without it."""

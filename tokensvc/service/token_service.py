@@ -92,13 +92,6 @@ class TokenService:
     def report_error(self, /, **fields: Unpack[ErrorFields]) -> ErrorReceipt:
         return feedback.report_error(self._routes, fields, self._now(), self._inflation)
 
-    def report_call(
-        self, fields: Mapping[str, Any], failed: bool, origin: feedback.Origin, /
-    ) -> UsageReceipt | ErrorReceipt:
-        """Internal: for the proxy and for logs."""
-        report = feedback.report_error if failed else feedback.report_usage
-        return report(self._routes, fields, self._now(), self._inflation, origin)
-
     def get_model(
         self, model: str, gateway: str | None = None, *, client: str | None = None, **limits: Unpack[EditorLimits]
     ) -> ModelInfo:
@@ -146,9 +139,9 @@ class TokenService:
     def delete_conversation(self, conversation: str, /) -> None:
         conversations.delete_conversation(self._database, conversation)
 
-    def is_loaded(self, model: str, gateway: str | None = None) -> bool:
+    def is_loaded(self, model: str, gateway: str | None = None, family: str | None = None) -> bool:
         """Whether counting on this route needs memory alone, so that an event loop can afford a small count."""
-        return self._routes.holds(RouteKey(gateway or DEFAULT_GATEWAY, model))
+        return self._routes.holds(RouteKey(gateway or DEFAULT_GATEWAY, model), family)
 
     def is_database_available(self) -> bool:
         """As of the last background check, a fraction of a second ago."""
@@ -171,3 +164,11 @@ class TokenService:
 
     def _now(self) -> int:
         return int(self._clock() * 1000)
+
+
+def report_call(
+    service: TokenService, fields: Mapping[str, Any], failed: bool, origin: feedback.Origin
+) -> UsageReceipt | ErrorReceipt:
+    """For the proxy and for logs. It is no method, because every method of the service is a promise to its users."""
+    report = feedback.report_error if failed else feedback.report_usage
+    return report(service._routes, fields, service._now(), service._inflation, origin)
