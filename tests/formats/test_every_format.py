@@ -36,6 +36,16 @@ def test_a_body_is_detected_and_counted_in_the_right_shares(service, shape):
 
 
 @every_shape
+def test_the_cache_check_takes_bare_lists_of_messages(service, shape):
+    before, after = (messages_of(shape, body_of(shape, ["same", last])) for last in ("old", "new"))
+    position = next(n for n, pair in enumerate(zip(before, after, strict=True)) if pair[0] != pair[1])
+
+    change = service.check_cache_drop(previous_request=before, request=after).change
+    assert (change.kind, change.index) == ("message", position)
+    assert service.check_cache_drop(previous_request=before[:position], request=after).change is None
+
+
+@every_shape
 def test_a_bare_list_of_messages_is_a_request(service, shape):
     listed = messages_of(shape, body_of(shape, [words(3000)]))
     count = service.count(model="gpt-4o", request=listed)

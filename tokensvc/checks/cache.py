@@ -3,7 +3,6 @@
 from itertools import zip_longest
 
 from tokensvc.formats import FORMATS, Message, Prompt, model_named_in
-from tokensvc.formats.reading import Json
 from tokensvc.formats.registry import has_cache_marks
 from tokensvc.schemas.replies import CacheCheck, PrefixChange
 
@@ -28,7 +27,7 @@ def check_cache_drop(
     return CacheCheck(drop, previous, current, fall, message, change)
 
 
-def first_change(before: Prompt, after: Prompt, body_before: Json, body_after: Json) -> PrefixChange | None:
+def first_change(before: Prompt, after: Prompt, body_before: object, body_after: object) -> PrefixChange | None:
     """Compares in the order in which providers cache. Messages added at the end leave the prefix whole."""
     model_before, model_after = model_named_in(body_before), model_named_in(body_after)
     if isinstance(model_before, str) and isinstance(model_after, str) and model_before != model_after:
@@ -53,7 +52,7 @@ def first_change(before: Prompt, after: Prompt, body_before: Json, body_after: J
     return None
 
 
-def _settings(prompt: Prompt, body: Json) -> dict[str, object]:
+def _settings(prompt: Prompt, body: object) -> dict[str, object]:
     return {
         **FORMATS[prompt.format].read_cache_settings(body),
         "tool_choice": (prompt.tool_choice, prompt.forced_tool),

@@ -131,8 +131,8 @@ class Gemini(WireFormat):
         role = message.string("role") or ("model" if message.has("functionCall") else "user")
         return Message(_ROLES.get(role, role), _parts(message), index)
 
-    def read_cache_settings(self, body: Json) -> dict[str, object]:
-        request = _CamelNode(body, "request")
+    def read_cache_settings(self, body: object) -> dict[str, object]:
+        request = _CamelNode(body if isinstance(body, Mapping) else {}, "request")
         config = request.child("config" if request.has("config") else "generationConfig")
         return {"thinkingConfig": config.child("thinkingConfig").raw}
 

@@ -1,7 +1,7 @@
 """The known wire formats, and the only place that guesses which one a body, a message or a URL is in."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from urllib.parse import unquote
@@ -46,8 +46,10 @@ class CallPath(NamedTuple):
     only_counts: bool
 
 
-def parse_request(body: Json, format: Format | None = None) -> Prompt:
-    """Read a provider's request body, detecting its format unless one is given."""
+def parse_request(body: Json | list[Any], format: Format | None = None) -> Prompt:
+    """Read a provider's request body or a bare list of messages, detecting the format unless one is given."""
+    if isinstance(body, list) and body:
+        body, format = request_of(body, format)
     wire_format = _named(format or detect_format(body))
     node = wire_format.node(body, "request")
     prompt = wire_format.read_request(node)
@@ -76,11 +78,13 @@ def is_message_list(value: object) -> bool:
     return any("role" in each and ("content" in each or "parts" in each) for each in messages)
 
 
-def model_named_in(body: Json) -> Any:
+def model_named_in(body: object) -> Any:
+    if not isinstance(body, Mapping):
+        return None
     return next((body[format.model_key] for format in _LOADED if body.get(format.model_key) is not None), None)
 
 
-def has_cache_marks(body: Json) -> bool:
+def has_cache_marks(body: object) -> bool:
     return _CACHE_MARK.search(json_text(body, "request")) is not None
 
 
@@ -90,7 +94,7 @@ def request_of(messages: Sequence[Any], format: Format | None = None) -> tuple[J
     return {wire_format.list_key: messages}, wire_format.name
 
 
-def detect_format(body: Json) -> Format:
+def detect_format(body: object) -> Format:
     """The format of a request body. One that is valid in several is taken for OpenAI chat."""
     body = as_object(body, "request")
     candidates = [format for format in _LOADED if format.holds_input(body)]

@@ -121,7 +121,7 @@ class WireFormat(ABC):
         message = self.read_message(node, index)
         return replace(message, unread=unread) if (unread := node.unread(self.known_labels)) else message
 
-    def read_cache_settings(self, body: Json) -> dict[str, object]:
+    def read_cache_settings(self, body: object) -> dict[str, object]:
         return {path: value_at(body, path) for path in self.cache_settings.split()}
 
     # Linking calls with their results

@@ -13,6 +13,7 @@ MOST_TOKENS = 1_000_000_000
 Tokens = Annotated[int, Meta(ge=0, le=MOST_TOKENS)]
 LimitTokens = Annotated[int, Meta(ge=1, le=MOST_TOKENS)]
 Milliseconds = Annotated[float, Meta(ge=0, le=1e15, description="Unix time in milliseconds")]
+Request = Annotated[dict[str, Any] | list[Any] | None, Meta(description="A whole provider body, or a list of messages")]
 
 
 class ModelInformation(TypedDict, total=False):
@@ -34,7 +35,7 @@ class SubjectFields(TypedDict, total=False):
 
     text: str | None
     message: Annotated[dict[str, Any] | None, Meta(description="One chat message, in any format")]
-    request: Annotated[dict[str, Any] | None, Meta(description="A whole provider body; a list of messages will do")]
+    request: Request
     format: Annotated[Format | None, Meta(description="Of `request`; detected when absent")]
 
 
@@ -90,7 +91,6 @@ class OverrideFields(TypedDict, total=False):
 
 
 Policy = Literal["auto", "copilot", "cline"]
-Request = Annotated[dict[str, Any] | None, Meta(description="A whole provider body")]
 CacheReading = Annotated[Any, Meta(description="A usage object, or a count of tokens read from the cache")]
 Fall = Annotated[LimitTokens | None, Meta(description="The smallest fall that is a drop; 4,096 when absent")]
 

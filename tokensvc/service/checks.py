@@ -33,7 +33,7 @@ def assess(find_route: Callable[[Caller], Route], fields: SummarizeFields, now: 
     """What a policy goes by, and the means to size a request on the caller's route."""
     model = fields.get("model")
     named: RouteFields = {
-        "model": (model_named_in(fields.get("request") or {}) or _NO_MODEL) if model is None else model,
+        "model": (model_named_in(fields.get("request")) or _NO_MODEL) if model is None else model,
         "gateway": fields.get("gateway"),
     }
     caller = caller_of(named)

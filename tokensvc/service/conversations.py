@@ -23,12 +23,12 @@ from tokensvc.storage.database import Database
 def plan_context(
     database: Database, routes: RouteBook, conversation: str, given: Mapping[str, Any], now: int
 ) -> ContextPlan:
-    if isinstance(given.get("request"), list) and given.get("messages") is None:
-        given = {**given, "messages": given["request"], "request": None}
     fields = validated(given, ContextFields)
     request, messages, timestamp = fields.get("request"), fields.get("messages"), fields.get("timestamp")
     if request is not None and messages is not None:
         raise InvalidInputError("messages and request", "send only one of them")
+    if isinstance(request, list):
+        request, messages = None, request
     if request is not None:
         history = History(request, fields.get("format"))
     elif messages is not None:

@@ -13,7 +13,6 @@ from tokensvc.formats import (
     model_named_in,
     parse_message,
     parse_request,
-    request_of,
     text_prompt,
 )
 from tokensvc.schemas.fields import MOST_NAME_CHARACTERS, MOST_TOKENS, RouteFields, SubjectFields
@@ -35,14 +34,7 @@ class Caller(Struct, frozen=True, gc=False):
 
 
 def with_envelope(fields: Mapping[str, Any]) -> Mapping[str, Any]:
-    """Wrap a bare request, and make one of a bare list of messages.
-
-    A request's own `text`, `format` and `raw`, which some providers use for other things, are not ours.
-    """
-    format = fields["format"] if fields.get("format") in _FORMATS else None
-    if isinstance(listed := fields.get("request"), list) and listed:
-        request, detected = request_of(listed, format)
-        return {**fields, "request": request, "format": fields.get("format") or detected}
+    """Wrap a bare request. Its own `text`, `format` and `raw`, which some providers use too, are not ours."""
     if fields.get("request") is not None or not is_request(fields):
         return fields
     text, raw = fields.get("text"), fields.get("raw")
@@ -50,7 +42,7 @@ def with_envelope(fields: Mapping[str, Any]) -> Mapping[str, Any]:
         **fields,
         "request": {name: value for name, value in fields.items() if name not in _OWN_FIELDS},
         "text": text if isinstance(text, str) else None,
-        "format": format,
+        "format": fields["format"] if fields.get("format") in _FORMATS else None,
         "raw": None if isinstance(raw, bool) else raw,
     }
 
@@ -59,9 +51,9 @@ def route_key(model: object, gateway: object) -> RouteKey:
     return RouteKey(DEFAULT_GATEWAY if gateway is None else valid_name(gateway, "gateway"), valid_name(model, "model"))
 
 
-def caller_of(fields: RouteFields, request: Mapping[str, Any] | None = None) -> Caller:
+def caller_of(fields: RouteFields, request: object = None) -> Caller:
     model, editor_limit, editor_family = fields.get("model"), None, None
-    if model is None and request is not None:
+    if model is None:
         model = model_named_in(request)
     if model is None:
         raise InvalidInputError("model", "is required; name it beside the subject, in the request, or as ?model=")
