@@ -52,6 +52,7 @@ SHOWN = {
         GPT,
         {"input": [HI], "tools": [{"type": "namespace", "description": LONG, "tools": [function("f", "")]}]},
     ),
+    "added tool": (GPT, {"input": [HI, {"type": "additional_tools", "role": "developer", "tools": [function()]}]}),
     "found tool": (GPT, {"input": [HI, FOUND]}),
     "referenced tool": (CLAUDE, {"messages": [says("user", REFERENCE)], "tools": [deferred("one"), deferred("two")]}),
     "shell output": (GPT, {"input": [HI, {"type": "shell_call_output", "call_id": "a", "output": [{"stdout": LONG}]}]}),
@@ -64,6 +65,14 @@ def test_what_the_model_sees_is_counted_once(service, kind):
     count = service.count(model=SHOWN[kind][0], request=SHOWN[kind][1])
     assert 3000 < count.estimate < 3700
     assert not any(warning.startswith(("Unread", "A block")) for warning in count.warnings)
+
+
+@pytest.mark.parametrize("kind", ["added tool", "found tool", "referenced tool"])
+def test_a_tool_that_joins_in_mid_history_is_in_the_tools_share(service, kind):
+    count = service.count(model=SHOWN[kind][0], request=SHOWN[kind][1], detail=True)
+    assert 3000 < count.breakdown.tools == sum(tool.tokens for tool in count.detail.tools) < 3500
+    assert count.breakdown.messages == pytest.approx(sum(each.tokens for each in count.detail.messages), abs=1)
+    assert count.breakdown.messages < 200
 
 
 def test_history_before_a_compaction_is_not_counted(service):

@@ -22,6 +22,7 @@ class Block(Struct, frozen=True, gc=False):
     label: str  # a tool's name or a message's role; shown to the caller and never stored
     digest: bytes  # of the content alone, so it is the same wherever the block stands
     counts: Counts
+    tools: tuple["Block", ...] = ()  # those that a message adds to the prompt; its own counts include theirs
 
 
 class Measure(Struct, frozen=True, gc=False):

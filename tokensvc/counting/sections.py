@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from tokensvc.catalog import Profile
 from tokensvc.counting.count_cache import Counted, cache, cached_count, remember, scope_of
-from tokensvc.counting.measure import Block, Counts, sum_counts
+from tokensvc.counting.measure import Block, sum_counts
 from tokensvc.counting.speedups import map_on_cores
 from tokensvc.counting.tally import Tally
 from tokensvc.counting.templates import TEMPLATES
@@ -114,11 +114,13 @@ def message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tu
 
 
 def _with_tools(block: Block, message: Message, profile: Profile) -> Block:
-    def counts(tool: Tool) -> Counts:
-        return cached_count((digest_of((tool, tool.name)),), lambda tally: tally.tool(tool), profile)[0]
+    def tool_block(tool: Tool) -> Block:
+        digest = digest_of((tool, tool.name))
+        return Block("tools", tool.name, digest, cached_count((digest,), lambda tally: tally.tool(tool), profile)[0])
 
-    framing = {"added_tool_lists" if message.is_instruction else "loaded_tool_lists": 1} if message.tools else {}
-    return replace(block, counts=sum_counts([block.counts, framing, *map(counts, message.tools)]))
+    tools = tuple(map(tool_block, message.tools))
+    framing = {"added_tool_lists" if message.is_instruction else "loaded_tool_lists": 1} if tools else {}
+    return replace(block, counts=sum_counts([block.counts, framing, *(tool.counts for tool in tools)]), tools=tools)
 
 
 def _count_messages(key: _MessageKey, messages: tuple[Message, ...], prompt: Prompt, profile: Profile) -> Counted:

@@ -19,8 +19,10 @@ def break_down(
     def size(counts: Counts) -> float:
         return max(0.0, weigh(counts, weights))
 
+    all_blocks = [*measured.blocks, *(tool for block in measured.blocks for tool in block.tools)]
+
     def size_without_media(section: str) -> float:
-        counts = add_counts({}, (block for block in measured.blocks if block.section == section))
+        counts = add_counts({}, (block for block in all_blocks if block.section == section))
         return size(counts) - size(content_of(counts, "media"))
 
     system, tools, markup = map(size_without_media, ("system", "tools", "overhead"))
@@ -34,8 +36,8 @@ def break_down(
         return breakdown, None
 
     def shares(section: str) -> list[tuple[str, int]]:
-        blocks = [block for block in measured.blocks if block.section == section]
-        sizes = _rounded([size(block.counts) * scale for block in blocks])
+        blocks = [block for block in all_blocks if block.section == section]
+        sizes = _rounded([(size(block.counts) - size(add_counts({}, block.tools))) * scale for block in blocks])
         # A name may hold a lone surrogate, which JSON in UTF-8 cannot carry back.
         labels = [block.label.encode(errors="backslashreplace").decode() for block in blocks]
         return list(zip(labels, sizes, strict=True))

@@ -1,12 +1,16 @@
-"""The bodies of the drop-in counting routes as OpenAPI shows them, and the LiteLLM proxy's replies."""
+"""The bodies of the providers' own counting routes, and the LiteLLM proxy's replies."""
 
 from typing import Annotated, Any, Literal, Required, TypedDict
 
 from msgspec import Meta, Struct
 
+from tokensvc.errors import InvalidInputError
 from tokensvc.formats.anthropic import AnthropicError
 from tokensvc.formats.gemini import GeminiError
 from tokensvc.formats.openai_chat import OpenAICause, OpenAIError
+from tokensvc.formats.reading import Json
+
+GEMINI_METHOD = ":countTokens"
 
 Objects = list[dict[str, Any]]
 ModelId = Annotated[str, Meta(description="May be given as ?model= instead")]
@@ -46,6 +50,19 @@ class LiteLLMBody(TypedDict, total=False):
     contents: Objects | None
     system: Any
     tools: Objects | None
+
+
+def counted_request(body: Json, format: str | None) -> dict[str, Any]:
+    """The request that a counting route's body stands for. Every field of OpenAI's route is optional."""
+    defaults: Json = {"input": []} if format == "openai-responses" else {}
+    return {**defaults, **{name: value for name, value in body.items() if value is not None}}
+
+
+def litellm_text(body: LiteLLMBody) -> str | None:
+    """The plain text to count, or None when the body is a request."""
+    if all(body.get(key) is None for key in ("prompt", "messages", "contents")):
+        raise InvalidInputError("prompt, messages or contents", "one of them is required")
+    return body.get("prompt")
 
 
 class LiteLLMCount(Struct):
