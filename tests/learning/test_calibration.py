@@ -167,6 +167,8 @@ def test_drift_is_flagged_and_old_anchors_are_dropped(service, clock, changed):
     old_prompt = count(service, chat(500, seed=100))
     assert old_prompt.basis == "learned"
     assert old_prompt.estimate == pytest.approx(changed(old_prompt.raw), rel=0.02)
+    large = count(service, chat(40_000, seed="new"))
+    assert changed(large.raw) <= large.tokens < 1.1 * changed(large.raw)
 
 
 def test_the_revision_moves_with_fragment_counts_and_only_then(service):

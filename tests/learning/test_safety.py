@@ -72,7 +72,8 @@ def test_what_a_lone_bad_client_taught_is_gone_within_ten_good_reports(service, 
         good.call()
 
     assert_right(service, successor)
-    assert_right(service, "newcomer")
+    new = assert_right(service, "newcomer")
+    assert new.tokens < 1.2 * new.estimate
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -156,7 +156,8 @@ class Learner(Struct, frozen=True, dict=True):
         misses = tuple(miss for miss in self.misses if is_restless or miss.report.number < since)
         anchors = Anchors.of([anchor for anchor in self.anchors.all() if anchor.number >= since])
         learner = Learner(self.reports, start=self.slopes.values, clients=clients, misses=misses, anchors=anchors)
-        learner = replace(learner, slopes=self.slopes, drifted_at=since)._refitted()
+        # The error that was measured since then is the change itself, and says nothing of the text.
+        learner = replace(learner, slopes=replace(self.slopes, error=off[0][0].error), drifted_at=since)._refitted()
         if not all(is_possible(miss.report, learner.slopes.values) for miss, _ in off):
             return None
         change = sum(tokens for _, tokens in off)
@@ -190,7 +191,7 @@ class Learner(Struct, frozen=True, dict=True):
         # Until the slopes are measured, a miss that they could explain is no sign of a change.
         unlearned = leeway if prediction.anchored and self.slopes.error is None else 0.0
         noise = _LEAST_JUMP + max(expected, usual, unlearned)
-        return Miss(report, Step.between(base, report), client, prediction.anchored, noise, leeway)
+        return Miss(report, Step.between(base, report), client, prediction.anchored, noise, leeway, self.slopes.error)
 
     def _refitted(self) -> "Learner":
         steps = {name: client.steps for name, client in self.clients.items() if client.steps}

@@ -28,6 +28,7 @@ class Miss(Struct, frozen=True, array_like=True, gc=False):
     anchored: bool
     noise: float  # a miss beyond it is a jump
     leeway: float  # the most that odd text, or a prompt hidden in this one conversation, could explain
+    error: float | None = None  # of the slopes, before this report
 
     def evidence(self, slopes: Vector) -> int:
         """That the gateway has changed, from 0 to 3."""

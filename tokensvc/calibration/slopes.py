@@ -97,7 +97,8 @@ def fit_slopes(steps: Sequence[Step], start: Vector) -> Slopes:
         weighted = vectors.T * trust
         change = np.linalg.solve(weighted @ vectors + np.diag(spreads**-2), weighted @ surpluses)
         misses = surpluses - vectors @ change
-    error = max(1.5 * _median((abs(misses) / sizes).tolist(), weights), _LEAST_ERROR)
+    # The prior votes here too. Where it broke a tie, the outvoted steps would else pass for the noise of the text.
+    error = max(1.5 * _median([0.0, *(abs(misses) / sizes).tolist()], [_PRIOR_WEIGHT, *weights]), _LEAST_ERROR)
     is_measured = len(steps) > len(start) and sum(weights) >= _FULL_WEIGHT
     return Slopes(tuple((centre + change).round(6).tolist()), error if is_measured else None)
 
