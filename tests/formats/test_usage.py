@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from tests.prompts import chat
 from tokensvc.errors import InvalidInputError
 from tokensvc.feedback import read_error
 from tokensvc.formats.usage import read_cache_reads, read_usage
@@ -215,6 +216,17 @@ REQUEST = {"model": "gpt-4o", "messages": [{"role": "user", "content": " ".join(
 )
 def test_the_request_settles_whether_the_cache_is_included(service, usage, size):
     assert service.report_usage(request=REQUEST, usage=usage).prompt_tokens == size
+
+
+def test_what_other_conversations_hide_does_not_add_the_cache_twice(service):
+    def report(request, size, cached):
+        usage = {"prompt_tokens": size, "prompt_tokens_details": {"cached_tokens": cached}}
+        return service.report_usage(model="gpt-4o", request=request, usage=usage).prompt_tokens
+
+    report(chat(5000, seed="other"), 28_000, 0)
+    assert report(chat(5000), 22_000, 6000) == 22_000
+    # Its own conversation can still show that this gateway leaves the cache out.
+    assert report(chat(5000, 10, 10), 16_030, 6000) == 22_030
 
 
 @pytest.mark.parametrize("policy", ["auto", "copilot", "cline"])

@@ -48,7 +48,9 @@ class CallPath(NamedTuple):
 
 def parse_request(body: Json | list[Any], format: Format | None = None) -> Prompt:
     """Read a provider's request body or a bare list of messages, detecting the format unless one is given."""
-    if isinstance(body, list) and body:
+    if isinstance(body, list):
+        if not body:
+            raise InvalidInputError("request", "expected a body or at least one message, got an empty list")
         body, format = request_of(body, format)
     wire_format = _named(format or detect_format(body))
     node = wire_format.node(body, "request")
@@ -94,7 +96,7 @@ def request_of(messages: Sequence[Any], format: Format | None = None) -> tuple[J
     return {wire_format.list_key: messages}, wire_format.name
 
 
-def detect_format(body: object) -> Format:
+def detect_format(body: Json) -> Format:
     """The format of a request body. One that is valid in several is taken for OpenAI chat."""
     body = as_object(body, "request")
     candidates = [format for format in _LOADED if format.holds_input(body)]

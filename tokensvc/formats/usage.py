@@ -1,6 +1,7 @@
 """Work out the size of a prompt from a provider's usage report."""
 
 from collections.abc import Mapping
+from math import inf
 
 import msgspec
 from msgspec.structs import replace
@@ -49,15 +50,17 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
     def is_refusal(self) -> bool:
         return self.ran_out_of_context and not (self.prompt_tokens and self.output_tokens)
 
-    def settled_by(self, expected: float) -> "Usage":
-        """Under the reading that suits a request of the expected size."""
+    def settled_by(self, expected: float, shown: float = inf) -> "Usage":
+        """Under the reading that suits a request of the expected size. `shown` is what the request or its own
+        conversation accounts for: what other conversations hide is no reason to add the cache against the rule."""
         size = self.prompt_tokens
         if size is None or self.context_tokens is None:
             return self
         other = self.alternative or self.unusual
         if other is None or abs(other - expected) >= abs(size - expected):
             return self
-        if self.alternative is None and not abs(other - expected) <= _SETTLING_SHARE * expected < abs(size - expected):
+        is_clear = abs(other - expected) <= _SETTLING_SHARE * expected < abs(size - expected)
+        if self.alternative is None and (not is_clear or shown <= size < other):
             return self
         context = other if self.context_tokens == size else self.context_tokens
         return replace(self, prompt_tokens=other, context_tokens=context, alternative=None, unusual=None)

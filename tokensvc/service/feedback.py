@@ -118,8 +118,8 @@ def _usage_write(
         sample = subject.sample(route)
         size = usage.prompt_tokens
         if usage.alternative or usage.unusual:
-            expected = route.state.predict(sample, route.profile, caller.client).estimate
-            size = usage.settled_by(expected).prompt_tokens
+            known = route.state.predict(sample, route.profile, caller.client)
+            size = usage.settled_by(known.estimate, known.estimate if known.anchored else known.raw).prompt_tokens
         return Report(
             origin.time(now),
             sample,
