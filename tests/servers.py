@@ -5,6 +5,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from pathlib import Path
 
 import httpx
 
@@ -51,6 +52,13 @@ class Server:
     @property
     def log(self):
         return os.pread(self._log.fileno(), 10_000_000, 0).decode()
+
+    @property
+    def unread_bytes(self):
+        """Sent to the server, and still in the kernel's buffers. This needs Linux."""
+        sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
+        queues = [row[4] for row in sockets if f"{self.port:04X}" in (row[1][-4:], row[2][-4:])]
+        return sum(int(size, 16) for queue in queues for size in queue.split(":"))
 
     def __enter__(self):
         return self

@@ -3,9 +3,8 @@ import io
 
 import pytest
 from PIL import Image
-from pypdf import PdfWriter
-from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
 
+from tests.documents import document, pdf
 from tokensvc.counting.pdfs import MAX_CONTENT_BYTES, MAX_PAGES
 
 
@@ -15,32 +14,12 @@ def picture(width, height, format="PNG"):
     return base64.b64encode(stream.getvalue()).decode()
 
 
-def pdf(pages, content=b"BT /F1 12 Tf (one two three four five) Tj ET"):
-    writer = PdfWriter()
-    font = DictionaryObject(
-        {NameObject("/Subtype"): NameObject("/Type1"), NameObject("/BaseFont"): NameObject("/Helvetica")}
-    )
-    for _ in range(pages):
-        page = writer.add_blank_page(200, 200)
-        page[NameObject("/Resources")][NameObject("/Font")] = DictionaryObject({NameObject("/F1"): font})
-        stream = DecodedStreamObject()
-        stream.set_data(content)
-        page.replace_contents(stream.flate_encode())
-    out = io.BytesIO()
-    writer.write(out)
-    return base64.b64encode(out.getvalue()).decode()
-
-
 def asking(*blocks):
     return {"messages": [{"role": "user", "content": list(blocks)}]}
 
 
 def image_url(data, detail=None):
     return {"type": "image_url", "image_url": {"url": f"data:image/png;base64,{data}", "detail": detail}}
-
-
-def document(data):
-    return {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": data}}
 
 
 @pytest.mark.parametrize(

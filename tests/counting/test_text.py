@@ -1,7 +1,13 @@
+import base64
 import gzip
+import unicodedata
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from importlib.resources import files
+from itertools import product
 from pathlib import Path
+from random import Random
 
 import pytest
 import tiktoken
@@ -33,6 +39,8 @@ PIECES += [
     "١",
     "\x01",
 ]
+# What ctok has rules for: spaces, contractions, odd cases, selectors, numbers, and the characters that it marks with.
+CLAUDE_PIECES = [*PIECES, *" " * 12, *"'''", *"sAΣẞϴ²½１்：\u1c89\ufe0f\ufdd0\ufdd1\ufdd3\ue010\ue011\u3000\xa0\x00"]
 TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=30).map("".join)
 SOURCE = "".join(path.read_text() for path in sorted(Path(tiktoken.__file__).parent.glob("*.py"))) * 3
 
@@ -69,17 +77,66 @@ def test_a_million_of_one_character(catalog, character, expected):
     assert tokens(character * 1_000_000, catalog.profile("gpt-4o")) == expected
 
 
-@pytest.mark.parametrize(("model", "version", "frame"), [("claude-sonnet-4-5", "3.0", 7), ("claude-opus-5", "4.8", 6)])
-def test_claude_counts_equal_ctok(catalog, model, version, frame):
+@pytest.fixture(
+    scope="module",
+    params=[("claude-sonnet-4-5", "3.0"), ("claude-opus-4-7", "4.7"), ("claude-opus-5", "4.8")],
+    ids=lambda pair: pair[1],
+)
+def agrees_with_ctok(request):
     ctok = pytest.importorskip("ctok")
-    profile = catalog.profile(model)
+    model, version = request.param
+    profile, frame = Catalog().profile(model), ctok.token_count("a", version) - 1
 
-    @given(TEXTS.filter(str.strip))
-    def agrees(text):
+    def check(text):
         assert tokens(text, profile) == ctok.token_count(text, version) - frame
 
-    agrees()
-    assert tokens(SOURCE[:30_000], profile) == ctok.token_count(SOURCE[:30_000], version) - frame
+    return check
+
+
+def claude_text(random, pieces):
+    """Every category of Unicode is as likely as any other, so that rare ones meet each other."""
+    return "".join(
+        random.choice(CLAUDE_PIECES if random.random() < 0.7 else random.choice(characters_by_category()))
+        for _ in range(pieces)
+    )
+
+
+@cache
+def characters_by_category():
+    categories = defaultdict(list)
+    for character in map(chr, range(0x20000)):
+        categories[unicodedata.category(character), character > "\uffff"].append(character)
+    del categories["Cs", False]  # a pair of them is joined, where ctok replaces each
+    return list(categories.values())
+
+
+@given((TEXTS | st.text()).filter(bool))
+def test_claude_counts_equal_ctok(agrees_with_ctok, text):
+    agrees_with_ctok(text)
+
+
+@pytest.mark.parametrize("texts", [5_000, pytest.param(100_000, marks=pytest.mark.soak)])
+def test_claude_counts_equal_ctok_in_every_script(agrees_with_ctok, texts):
+    random = Random(0)
+    for _ in range(texts):
+        agrees_with_ctok(claude_text(random, random.randrange(1, 12)))
+
+
+@pytest.mark.parametrize("step", [101, pytest.param(1, marks=pytest.mark.soak)])
+def test_claude_counts_equal_ctok_for_characters_that_fall_back_to_bytes(agrees_with_ctok, step):
+    characters = [chr(code) for code in range(0, 0x110000, step) if not 0xD800 <= code < 0xE000]
+    for start in range(0, len(characters), 100):
+        agrees_with_ctok("".join(characters[start : start + 100]))
+
+
+def test_long_claude_text_loses_nothing_at_its_cuts(agrees_with_ctok):
+    random = Random(0)
+    agrees_with_ctok(SOURCE[:30_000])
+    agrees_with_ctok(base64.b64encode(random.randbytes(20_000)).decode())
+    for without_a_safe_cut in ("ภาษาไทย नमस्ते 🙂", "a", "=", " ", "\n"):
+        agrees_with_ctok("Begin " + without_a_safe_cut * (20_000 // len(without_a_safe_cut)))
+    for before, after in product("aяב7漢한", [" ", " !", ", ", ".", "\n", "。", "，", "\n\n"]):
+        agrees_with_ctok("1" * 4096 + before + after + claude_text(random, 4))
 
 
 def test_a_huge_claude_text_is_sampled_and_says_so(catalog):

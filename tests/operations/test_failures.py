@@ -34,7 +34,8 @@ def samples(server):
     return server.http.get(f"/calibrations/{MODEL}").json()["samples"]
 
 
-def test_kill_9_neither_loses_nor_doubles_a_report(any_database):
+@pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.soak)])
+def test_kill_9_neither_loses_nor_doubles_a_report(any_database, kills):
     ids, random = itertools.count(), Random(0)
     acknowledged, in_doubt = [], []
 
@@ -47,13 +48,13 @@ def test_kill_9_neither_loses_nor_doubles_a_report(any_database):
             acknowledged.append(id)
         raise AssertionError("the server was never killed")
 
-    for round in range(21):
+    for round in range(kills + 1):
         with Server(any_database) as server, ThreadPoolExecutor(4) as pool:
             for id in in_doubt:
                 report(server, id).raise_for_status()
             acknowledged.extend(in_doubt)
             assert round == 0 or samples(server) == len(acknowledged)
-            if round == 20:
+            if round == kills:
                 assert all(report(server, id).json()["duplicate"] for id in acknowledged)
                 return
             so_far = len(acknowledged)

@@ -1,10 +1,12 @@
 import base64
 import gc
+import gzip
 import io
 import json
 import os
 import socket
 import sys
+import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 from random import Random
@@ -14,7 +16,9 @@ from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 from pypdf import PdfWriter
 
+from tests.prompts import chat
 from tests.servers import Server, eventually
+from tokensvc.api.bodies import SECONDS_PER_MIB
 from tokensvc.catalog import Catalog
 from tokensvc.storage.database import Database
 
@@ -45,20 +49,71 @@ def test_an_oversized_body_is_refused_before_it_is_sent(server):
         assert client.recv(1000).startswith(b"HTTP/1.1 413")
 
 
-def test_large_bodies_share_a_budget_and_small_ones_pass_it(database):
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("uploaders", ["hang up", pytest.param("stall", marks=pytest.mark.soak)])
+def test_large_bodies_share_a_budget_and_small_ones_pass_it(database, uploaders):
     head = b"POST /count HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % (64 * MIB)
     unfinished, large = head + b" " * (64 * MIB - 1), b'{"model": "gpt-4o", "text": "hi"}'.ljust(40 * MIB)
-    with Server(database) as server:
-        with ExitStack() as uploads:
-            for _ in range(16):
-                uploads.enter_context(socket.create_connection(("127.0.0.1", server.port))).sendall(unfinished)
+    with Server(database) as server, ExitStack() as stack:
+        uploads = [stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 60)) for _ in range(16)]
+        for upload in uploads:
+            upload.sendall(unfinished)
+        eventually(lambda: server.unread_bytes == 0)
 
-            refused = server.http.post("/count", content=large)
+        refused = server.http.post("/count", content=large)
 
-            assert (refused.status_code, refused.headers["retry-after"]) == (503, "2")
-            assert server.post("/count", model="gpt-4o", text="hi")["tokens"] == 1
-
+        assert (refused.status_code, refused.headers["retry-after"]) == (503, "2")
+        assert server.post("/count", model="gpt-4o", text="hi")["tokens"] == 1
+        if uploaders == "stall":
+            assert all(upload.makefile("rb").read().startswith(b"HTTP/1.1 408") for upload in uploads)
+        else:
+            stack.close()
         eventually(lambda: server.http.post("/count", content=large).status_code == 200)
+
+
+@pytest.mark.soak
+def test_a_slow_upload_is_read_and_a_trickle_is_cut_off(server):
+    body = b'{"model": "gpt-4o", "text": "hi"}'.ljust(5 * MIB)
+    head = b"POST /count HTTP/1.1\r\nHost: localhost\r\nContent-Length: %d\r\n\r\n" % len(body)
+    address = ("127.0.0.1", server.port)
+    with socket.create_connection(address, 5) as slow, socket.create_connection(address, 5) as trickle:
+        slow.sendall(head)
+        trickle.sendall(head)
+        for mib in range(5):
+            if mib < 4:
+                trickle.sendall(b" ")
+            time.sleep(SECONDS_PER_MIB / 4)
+            slow.sendall(body[mib * MIB :][:MIB])
+
+        assert slow.recv(1000).startswith(b"HTTP/1.1 200")
+        assert b"each MiB has 20 seconds" in trickle.makefile("rb").read()
+
+
+@pytest.mark.parametrize("path", ["/count", "/feedback/usage", "/v1/messages/count_tokens"])
+def test_a_gzip_body_is_read(server, gateway, path):
+    body = json.dumps(chat(3000, model="gpt-4o", prompt_tokens=3007)).encode()
+
+    plain = server.http.post(f"{path}?gateway={gateway}-plain", content=body)
+    packed = server.http.post(
+        f"{path}?gateway={gateway}", content=gzip.compress(body), headers={"Content-Encoding": "gzip"}
+    )
+
+    assert (packed.status_code, packed.json()) == (200, plain.json())
+
+
+@pytest.mark.parametrize(
+    ("body", "status", "cause"),
+    [
+        (gzip.compress(b" " * MIB) * 1000, 413, "larger than 64 MiB"),
+        (b'{"model": "gpt-4o", "text": "hi"}', 400, "does not match its Content-Encoding"),
+        (gzip.compress(b'{"model": "gpt-4o", "text": "hi"}')[:25], 400, "body: "),
+    ],
+    ids=["inflates too far", "is not gzip", "is cut short"],
+)
+def test_a_bad_gzip_body_is_refused_with_its_cause(server, body, status, cause):
+    reply = server.http.post("/count", content=body, headers={"Content-Encoding": "gzip"})
+
+    assert (reply.status_code, cause in reply.json()["detail"]) == (status, True), reply.text
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")

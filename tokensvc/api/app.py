@@ -13,7 +13,6 @@ from tokensvc.api.access import AccessControl
 from tokensvc.api.monitoring import latency
 from tokensvc.api.problems import problem_of, problem_response
 from tokensvc.api.proxying import with_proxy
-from tokensvc.api.reports import ReportGatherer
 from tokensvc.api.server import Settings
 from tokensvc.proxy.forwarding import Proxy
 from tokensvc.proxy.learning import BackgroundLearner
@@ -38,7 +37,7 @@ def create_app(settings: Settings) -> ASGIApp:
         ],
         middleware=[partial(_with_access_check_and_timing, access=access)],
         exception_handlers={Exception: problem_response},
-        state=State({"service": service, "reports": ReportGatherer(service)}),
+        state=State({"service": service}),
         on_shutdown=[proxy.close, service.close] if proxy else [service.close],
         openapi_config=None,
         logging_config=None,

@@ -8,10 +8,12 @@ import msgspec
 from litestar import Request
 from litestar.exceptions import HTTPException
 
+from tokensvc.api import lanes
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats.registry import is_message_list
+from tokensvc.proxy.decoding import MOST_BODY_BYTES, TOO_LARGE, decoded
 
-MOST_BODY_BYTES = 64 * 1024 * 1024
+SECONDS_PER_MIB = 20
 MOST_HELD_BYTES = 1024 * 1024 * 1024
 MOST_NESTING = 200
 # A body of nothing but tiny values takes thirty times its size in memory once it is parsed.
@@ -19,8 +21,6 @@ MOST_DELIMITERS = 4_000_000
 
 _decode = msgspec.json.Decoder().decode
 _TOO_DEEP = f"is nested more than {MOST_NESTING} levels deep"
-# Bodies up to this size are served however many large ones are held.
-LARGE_BODY_BYTES = 1024 * 1024
 
 
 class _HeldBodies:
@@ -31,6 +31,8 @@ class _HeldBodies:
 
     def hold(self, size: int) -> None:
         """The server gives each request a task, which lasts as long as the body does."""
+        if size <= lanes.LARGE_BODY_BYTES:
+            return
         task = asyncio.current_task()
         assert task is not None
         if task not in self._sizes:
@@ -45,20 +47,37 @@ _held = _HeldBodies()
 
 
 async def receive_body(request: Request[Any, Any, Any]) -> bytes:
-    declared = dict(request.scope["headers"]).get(b"content-length", b"")
-    size = int(declared) if declared.isdigit() else 0
+    headers = dict(request.scope["headers"])
+    declared = headers.get(b"content-length", b"")
+    try:
+        async with asyncio.timeout(SECONDS_PER_MIB) as deadline:
+            body = await _receive(request, int(declared) if declared.isdigit() else 0, deadline)
+    except TimeoutError:
+        detail = f"body: did not arrive in time; each MiB has {SECONDS_PER_MIB} seconds"
+        raise HTTPException(status_code=408, detail=detail, headers={"Connection": "close"}) from None
+    if encoding := headers.get(b"content-encoding"):
+        try:
+            body = await lanes.counting.run(lambda: decoded(body, encoding.decode("latin-1")), lanes.weight_of(body))
+        except InvalidInputError as error:
+            raise (HTTPException(status_code=413, detail=str(error)) if error.cause == TOO_LARGE else error) from None
+        _held.hold(len(body))
+    return body
+
+
+async def _receive(request: Request[Any, Any, Any], declared: int, deadline: asyncio.Timeout) -> bytes:
     chunks, received = [], 0
-    while max(size, received) <= MOST_BODY_BYTES:
+    while max(declared, received) <= MOST_BODY_BYTES:
         event = await request.receive()
         if event["type"] != "http.request":
             raise InvalidInputError("body", "the client went away before sending all of it")
         chunks.append(event["body"])
+        if received % 2**20 + len(event["body"]) >= 2**20:
+            deadline.reschedule(asyncio.get_running_loop().time() + SECONDS_PER_MIB)
         received += len(event["body"])
-        if received > LARGE_BODY_BYTES:
-            _held.hold(received)
+        _held.hold(received)
         if not event.get("more_body") and received <= MOST_BODY_BYTES:
             return b"".join(chunks)
-    raise HTTPException(status_code=413, detail=f"body: is larger than {MOST_BODY_BYTES // 2**20} MiB")
+    raise HTTPException(status_code=413, detail=f"body: {TOO_LARGE}")
 
 
 def parse_body(body: bytes) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """Hand a request to the service without holding up the event loop."""
 
+import asyncio
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -8,7 +9,7 @@ from litestar import Request
 from tokensvc.api import lanes
 from tokensvc.api.bodies import parse_body, receive_body
 from tokensvc.api.lanes import weight_of
-from tokensvc.right_of_way import right_of_way
+from tokensvc.cancellation import run_cancellable
 from tokensvc.service import TokenService
 
 T = TypeVar("T")
@@ -16,7 +17,8 @@ HttpRequest = Request[Any, Any, Any]
 
 # Up to this size, a count takes less time than handing it to a thread would.
 _SMALL_BODY_BYTES = 4096
-_QUICKLY_PARSED_BYTES = 100_000
+# Up to this size, a count takes milliseconds.
+_SHORT_COUNT_BYTES = 64 * 1024
 _PDF_IN_BASE64 = b"JVBER"  # a small PDF can inflate to seconds of work
 
 
@@ -28,28 +30,25 @@ def service_of(request: HttpRequest) -> TokenService:
 async def call_counting(request: HttpRequest, method: Callable[..., T]) -> T:
     """Call a method that needs no database, with the body's fields."""
     body = await receive_body(request)
-    if len(body) > _SMALL_BODY_BYTES or _PDF_IN_BASE64 in body:
-        return await lanes.counting.run(lambda: method(**_fields(request, body)), weight_of(body))
-    fields = _fields(request, body)
-    if _is_loaded(service_of(request), fields):
-        right_of_way.claim()
-        return method(**fields)
-    return await lanes.counting.run(lambda: method(**fields), weight_of(body))
+    is_long = len(body) > _SHORT_COUNT_BYTES or _PDF_IN_BASE64 in body
+    if len(body) <= _SMALL_BODY_BYTES and not is_long:
+        fields = _fields(request, body)
+        if _is_loaded(service_of(request), fields):
+            return method(**fields)
+    # Once the body is read, the only event left is the caller's going.
+    hung_up = asyncio.ensure_future(request.receive())
+    try:
+        return await (lanes.long_counting if is_long else lanes.counting).run(
+            lambda: run_cancellable(lambda: method(**_fields(request, body)), hung_up.done), weight_of(body)
+        )
+    finally:
+        hung_up.cancel()
 
 
 async def call_storing(request: HttpRequest, method: Callable[..., T]) -> T:
-    """Call a method that waits for the database, with the body's fields."""
+    """Call a method that waits for the database, with the body's fields. It is finished even if its caller goes."""
     body = await receive_body(request)
     return await lanes.writing.run(lambda: method(**_fields(request, body)), weight_of(body))
-
-
-async def read_fields(request: HttpRequest) -> tuple[dict[str, Any], int]:
-    """The body's fields, and their weight in a lane."""
-    body = await receive_body(request)
-    weight = weight_of(body)
-    if len(body) > _QUICKLY_PARSED_BYTES:
-        return await lanes.counting.run(lambda: _fields(request, body), weight), weight
-    return _fields(request, body), weight
 
 
 def _fields(request: HttpRequest, body: bytes) -> dict[str, Any]:

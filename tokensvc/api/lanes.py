@@ -8,23 +8,23 @@ from typing import TypeVar
 
 from litestar.exceptions import HTTPException
 
-from tokensvc.api.bodies import LARGE_BODY_BYTES
 from tokensvc.errors import ContentionError, StorageError
 
 T = TypeVar("T")
 
 MOST_WAITING_BYTES = 256 * 1024 * 1024
+# Larger bodies have a budget of their own, so these are served however many large ones are held.
+LARGE_BODY_BYTES = 1024 * 1024
 _CALL_BYTES = 16 * 1024  # about what a request holds besides its body
 _QUEUED_SECONDS = 0.5  # a shorter wait for a thread is no sign of a queue
 
 
 def weight_of(body: bytes) -> int:
-    """Large bodies have a budget of their own."""
     return _CALL_BYTES + (len(body) if len(body) <= LARGE_BODY_BYTES else 0)
 
 
 class Lane:
-    """Callers that hang up leave their work behind, so the queue has a limit."""
+    """Waiting work holds its body, so the queue has a limit."""
 
     def __init__(self, name: str, threads: int) -> None:
         self._threads = ThreadPoolExecutor(threads, f"tokensvc-{name}")
@@ -62,5 +62,6 @@ class _WritingLane(Lane):
 
 
 counting = Lane("count", 8)
+long_counting = Lane("long-count", 4)
 reading = Lane("read", 4)
 writing = _WritingLane("write", 16)

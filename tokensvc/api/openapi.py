@@ -17,7 +17,7 @@ from litestar import Litestar, MediaType, get
 from litestar.exceptions import NotFoundException
 from litestar.handlers import BaseRouteHandler
 from litestar.response import File
-from litestar.routes import ASGIRoute, BaseRoute, HTTPRoute
+from litestar.routes import BaseRoute, HTTPRoute
 
 from tokensvc.api.dispatch import HttpRequest
 from tokensvc.api.problems import MEDIA_TYPE, Problem
@@ -85,9 +85,7 @@ def _document(app: Litestar) -> dict[str, Any]:
 
 def _operations(app: Litestar) -> Iterator[tuple[BaseRoute, str, BaseRouteHandler]]:
     for route in app.routes:
-        if isinstance(route, ASGIRoute):
-            yield route, "post", route.route_handler
-        elif isinstance(route, HTTPRoute):
+        if isinstance(route, HTTPRoute):
             for handler in route.route_handlers:
                 if handler.include_in_schema is not False:
                     yield from ((route, method.lower(), handler) for method in handler.http_methods - {"OPTIONS"})

@@ -10,6 +10,7 @@ from litestar import Request, Response
 from litestar.exceptions import HTTPException
 from msgspec import Struct
 
+from tokensvc.cancellation import CancelledError
 from tokensvc.errors import InvalidInputError, NotFoundError, StorageError
 
 MEDIA_TYPE = "application/problem+json"
@@ -37,6 +38,8 @@ def problem_of(error: Exception) -> tuple[Problem, dict[str, str]]:
         status, detail = 404, str(error)
     elif isinstance(error, StorageError):
         status, detail = 503, f"the database is unavailable: {error}"
+    elif isinstance(error, CancelledError):
+        status, detail = 408, "the client went away before the answer"
     elif isinstance(error, HTTPException):
         status, detail, headers = error.status_code, error.detail, error.headers or {}
     else:

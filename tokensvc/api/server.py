@@ -3,7 +3,6 @@
 import copy
 import gc
 import os
-import sys
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
@@ -11,7 +10,6 @@ import msgspec
 import uvicorn
 from uvicorn.config import LOGGING_CONFIG
 
-from tokensvc.api.protocol import JoinedWritesProtocol
 from tokensvc.errors import InvalidInputError
 from tokensvc.proxy.upstreams import Upstream
 from tokensvc.schemas.validation import is_loopback
@@ -23,7 +21,6 @@ SERVER_OPTIONS: dict[str, Any] = {
     "access_log": False,  # URLs can hold keys
     "proxy_headers": False,
     "server_header": False,
-    "http": JoinedWritesProtocol,
     "ws": "none",
     "timeout_keep_alive": 75,
     "timeout_graceful_shutdown": 20,
@@ -60,7 +57,7 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
         "date_header": not settings.upstreams,
     }
     if workers == 1:
-        uvicorn.run(_tuned_app(settings), **options)
+        uvicorn.run(_app_of_process(settings), **options)
         return
 
     from tokensvc.service import TokenService
@@ -77,16 +74,13 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
 
 
 def worker_app() -> "ASGIApp":
-    return _tuned_app(msgspec.json.decode(os.environ[_SETTINGS_VARIABLE], type=Settings))
+    return _app_of_process(msgspec.json.decode(os.environ[_SETTINGS_VARIABLE], type=Settings))
 
 
-def _tuned_app(settings: Settings) -> "ASGIApp":
-    """These settings are the whole process's, so only the server makes them."""
+def _app_of_process(settings: Settings) -> "ASGIApp":
     from tokensvc.api.app import create_app
 
     app = create_app(settings)
-    # By default, a small count would wait 5 ms for a thread that is busy with a large one, several times over.
-    sys.setswitchinterval(0.0002)
     # Full collections would stall every request while they walk the imported modules.
     gc.freeze()
     return app

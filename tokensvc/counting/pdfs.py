@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
 
+from tokensvc.counting import workers
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats import Media, Part, Prompt, RawBlock, Result
 
@@ -76,6 +77,13 @@ def read_pdf(content: bytes, with_text: bool) -> Pdf | None:
     """None when the file is no readable PDF."""
     if b"%PDF" not in content[:1024]:
         return None
+    try:
+        return workers.call(_read_within_limits, content, with_text)
+    except workers.WorkerDiedError:
+        return None
+
+
+def _read_within_limits(content: bytes, with_text: bool) -> Pdf | None:
     from pypdf import apply_configuration
 
     # A few kilobytes can inflate to gigabytes, in any stream that a page refers to.

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Generic, TypeVar
 
 Item = TypeVar("Item")
@@ -10,7 +11,6 @@ Value = TypeVar("Value")
 
 _HELPERS = min(os.cpu_count() or 1, 4) - 1
 _FEWEST_ITEMS = 16
-_pool = ThreadPoolExecutor(max(_HELPERS, 1), "tokensvc-tokenize")
 
 
 class RecentCache(Generic[Value]):
@@ -34,16 +34,10 @@ class RecentCache(Generic[Value]):
 
 
 def map_on_cores(work: Callable[[Item], Value], items: Sequence[Item]) -> Iterable[Value]:
-    """For work that releases the GIL. Results come in any order.
-
-    The caller works too, so it never waits for threads that are busy elsewhere.
-    """
-    if len(items) < _FEWEST_ITEMS:
+    """For work that releases the GIL. Results come in any order, and no thread outlasts the call."""
+    if len(items) < _FEWEST_ITEMS or not _HELPERS:
         return map(work, items)
-    remaining = iter(items)
-    helpers = [_pool.submit(list, map(work, remaining)) for _ in range(_HELPERS)]
-    results = list(map(work, remaining))
-    for helper in helpers:
-        if not helper.cancel():
-            results += helper.result()
-    return results
+    results = map(work, items)
+    with ThreadPoolExecutor(_HELPERS, "tokensvc-tokenize") as threads:
+        helpers = [threads.submit(copy_context().run, lambda: list(results)) for _ in range(_HELPERS)]
+        return [*results, *(result for helper in helpers for result in helper.result())]

@@ -8,6 +8,7 @@ from typing import Any, Self, Unpack
 
 from tokensvc.calibration.fragments import MOST_INFLATION
 from tokensvc.catalog import Catalog
+from tokensvc.counting import workers
 from tokensvc.errors import InvalidInputError
 from tokensvc.schemas.fields import (
     BatchFields,
@@ -155,6 +156,7 @@ class TokenService:
     def close(self) -> None:
         self._upkeep.stop()
         self._database.close()
+        workers.stop_idle()
 
     def __enter__(self) -> Self:
         return self

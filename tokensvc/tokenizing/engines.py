@@ -8,14 +8,13 @@ import threading
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
+from tokensvc.cancellation import stop_if_cancelled
 from tokensvc.errors import InvalidInputError
-from tokensvc.tokenizing import ctok_cache
+from tokensvc.tokenizing.hugging_face import token_counter
 from tokensvc.tokenizing.vocabularies import MAX_TOKENIZER_BYTES, Vocabulary
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -28,11 +27,13 @@ class Engine(ABC):
     """Long text is counted in chunks, cut where no token can span the cut."""
 
     chunk = 32_768
+    longest_chunk = 4 * chunk  # a run with no safe cut is cut anyway: regex engines overflow their stacks on long ones
     cut = re.compile(r"[^\W_](?=[ \n.,\u3001\u3002\uff0c])|\n(?=\w)")
     sample_above: int | None = None  # characters; a longer text is counted from evenly spaced chunks
     releases_the_gil = False
 
     def count(self, text: str) -> int:
+        stop_if_cancelled()
         if not text.isascii() and _SURROGATE.search(text):
             text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         if len(text) <= self.chunk:
@@ -40,15 +41,17 @@ class Engine(ABC):
         first, *rest = self._chunks(text)
         step = -(-len(text) // self.sample_above) if self.sample_above else 1
         sample = rest[::step]
-        tokens = sum(self._count_continued(chunk) * times for chunk, times in Counter(sample).items())
+        tokens = 0
+        for chunk, times in Counter(sample).items():
+            stop_if_cancelled()
+            tokens += self._count_continued(chunk) * times
         share = sum(map(len, sample)) / sum(map(len, rest)) if rest else 1
         return self._count(first) + round(tokens / share)
 
     def _chunks(self, text: str) -> Iterator[str]:
         start = 0
         while start < len(text):
-            # A run with no safe cut is cut anyway: regex engines overflow their stacks on very long ones.
-            limit = start + 4 * self.chunk
+            limit = start + self.longest_chunk
             cut = self.cut.search(text, start + self.chunk, limit)
             end = cut.end() if cut else limit
             yield text[start:end]
@@ -58,8 +61,8 @@ class Engine(ABC):
     def _count(self, text: str) -> int: ...
 
     def _count_continued(self, text: str) -> int:
-        """Tokens of text that does not start the input."""
-        return self._count(text)
+        """Tokens of text that does not start the input, which some tokenizers mark."""
+        return self._count("a" + text) - self._count("a")
 
 
 class _Tiktoken(Engine):
@@ -78,22 +81,30 @@ class _Tiktoken(Engine):
     def _count(self, text: str) -> int:
         return len(self._encode(text))
 
+    def _count_continued(self, text: str) -> int:
+        return self._count(text)
 
-class _Ctok(Engine):
-    """Long texts are sampled, because even with its pieces remembered ctok manages under 1 MB a second."""
 
-    chunk = 8_192
-    cut = re.compile(rf"[A-Za-z](?={ctok_cache.SEPARATOR})")
-    sample_above = 2_000_000
+class _Claude(Engine):
+    """The pieces before and after a cut are those of the whole text, so only a sampled count differs from ctok's."""
+
+    chunk = 4_096  # marking holds the GIL, so it is done a little at a time
+    longest_chunk = sample_above = 2_000_000
+    cut = re.compile(
+        # A Latin, Greek, Cyrillic, Hebrew or Arabic letter before ASCII white space or punctuation, but no apostrophe.
+        r"[A-Za-z\u03b1-\u03c9\u0430-\u044f\u05d0-\u05ea\u0621-\u063a\u0641-\u064a](?=[ \n\t!-&(-/:-@\[-`{-~])"
+        # A digit, Han or Hangul before the end of a line or clause.
+        r"|[0-9\u4e00-\u9fff\uac00-\ud7a3](?=[\n,.\u3001\u3002\uff0c])"
+    )
+    releases_the_gil = True
 
     def __init__(self, version: str) -> None:
-        self._counter = ctok_cache.PieceCounter(version)
+        from tokensvc.tokenizing.claude.tiling import Tiler
+
+        self._tiler = Tiler(version)
 
     def _count(self, text: str) -> int:
-        return self._counter.count(text)
-
-    def _count_continued(self, text: str) -> int:
-        return self._counter.count_after_letter(text)
+        return self._tiler.count(text) if text else 0
 
 
 class _TokenizerJson(Engine):
@@ -102,24 +113,12 @@ class _TokenizerJson(Engine):
     def __init__(self, path: Path) -> None:
         import tokenizers
 
-        tokenizer: Any = tokenizers.Tokenizer.from_file(str(path))
-        if hasattr(tokenizer, "compile"):  # tokenizers 1.0
-            options = {"encode_special_tokens": True, "padding": None, "truncation": None}
-            self._encode = partial(tokenizer.compile().encode, add_special_tokens=False, **options)
-        else:
-            tokenizer.no_padding()
-            tokenizer.no_truncation()
-            tokenizer.encode_special_tokens = True
-            self._encode = partial(tokenizer.encode, add_special_tokens=False)
+        self._counter = token_counter(tokenizers.Tokenizer.from_file(str(path)))
         # A vocabulary with no fallback for unseen characters should fail now, not in the middle of a count.
         self._count("a \U00013000")
 
     def _count(self, text: str) -> int:
-        return len(self._encode(text))
-
-    def _count_continued(self, text: str) -> int:
-        # Some tokenizers mark the start of their input.
-        return self._count("a" + text) - self._count("a")
+        return self._counter(text)
 
 
 def load(vocabulary: Vocabulary) -> Engine:
@@ -138,7 +137,7 @@ def _load(vocabulary: Vocabulary) -> Engine:
     path = Path(vocabulary.file)
     match vocabulary.engine:
         case "ctok":
-            return _Ctok(vocabulary.version)
+            return _Claude(vocabulary.version)
         case "tiktoken":
             return _Tiktoken(vocabulary.name, vocabulary.pattern, _read_ranks(path, vocabulary.sha256))
         case "tekken":
