@@ -103,3 +103,18 @@ def test_running_totals_among_unnamed_callers_widen_no_bound(service, seed):
 
     new = assert_right(service, None)
     assert new.tokens < 1.2 * new.estimate
+
+
+def test_what_a_server_tool_read_widens_no_bound_of_a_request_without_one(service):
+    def searching(seed):
+        return {"input": words(300, seed), "tools": [{"type": "web_search"}]}
+
+    before = count(service, chat(10_000))
+    for seed in range(12):
+        read = 2500 * (seed % 4 == 3)
+        size = count(service, searching(seed)).raw + read
+        service.report_usage(model=MODEL, request=searching(seed), prompt_tokens=size)
+
+    assert count(service, chat(10_000)).tokens == pytest.approx(before.tokens, abs=50)
+    search = count(service, searching("new"))
+    assert search.tokens > search.raw + 2500

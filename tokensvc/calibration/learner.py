@@ -87,7 +87,7 @@ class Learner(Struct, frozen=True, dict=True):
                 offset *= offset**2 / (offset**2 + noise**2)
         estimate = max(request.raw + dot(request.vector, slopes) + offset, LEAST_RATIO * request.text)
 
-        misses = [miss for miss in self.misses if miss.anchored or not anchor]
+        misses = [miss for miss in self.misses if miss.bears_on(request, anchor is not None)]
         measured = _HEADROOM * recurring_miss(misses, request.raw, self._caller(client), slopes)
         margin = max(_expected_margin(request, base, new, error, prior), measured)
         margin += max(0.0, request.unread - (anchor.unread if anchor else 0.0))

@@ -30,6 +30,10 @@ class Miss(Struct, frozen=True, array_like=True, gc=False):
     leeway: float  # the most that odd text, or a prompt hidden in this one conversation, could explain
     error: float | None = None  # of the slopes, before this report
 
+    def bears_on(self, request: Point, is_anchored: bool) -> bool:
+        """An anchor holds what an opening hides, and what a server tool read is in no request without one."""
+        return (self.anchored or not is_anchored) and (request.has_server_tools or not self.report.has_server_tools)
+
     def evidence(self, slopes: Vector) -> int:
         """That the gateway has changed, from 0 to 3."""
         tokens = abs(self.step.miss(slopes))
