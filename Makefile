@@ -7,7 +7,7 @@ NODE_MODULES := $(CLIENT)/node_modules/.package-lock.json
 EXTENSION := clients/vscode
 EXTENSION_MODULES := $(EXTENSION)/node_modules/.package-lock.json
 
-.PHONY: run test lint install extension
+.PHONY: run test lint install client extension
 
 # Only what running needs is installed, and nothing that `make install` added is removed.
 run: $(UV)
@@ -26,6 +26,9 @@ lint: install $(NODE_MODULES) $(EXTENSION_MODULES)
 	.venv/bin/lint-imports
 	npm --prefix $(CLIENT) run lint
 	npm --prefix $(EXTENSION) run lint
+
+client: $(NODE_MODULES)
+	npm --prefix $(CLIENT) run --silent build
 
 # Gives clients/vscode/tokensvc.vsix.
 extension: $(EXTENSION_MODULES)

@@ -8,7 +8,7 @@ import click
 import uvloop
 
 from benchmarks.environments import LITELLM
-from benchmarks.speed import growth, memory, ratios, servers
+from benchmarks.speed import editor, growth, memory, ratios, servers
 from benchmarks.speed.ratios import Ratio
 from benchmarks.tables import DOCS, fill_in, machine, table
 
@@ -36,9 +36,11 @@ async def _speed(folder: Path) -> AsyncIterator[Ratio]:
     async with servers.tokensvc(folder / "speed.db") as ours, servers.bare() as bare, servers.litellm(folder) as peer:
         for part in (
             ratios.small_texts(ours, bare, peer),
+            editor.first_render(ours, bare),
             ratios.conversations(ours, peer),
             ratios.cold_claude(),
-            ratios.under_load(ours),
+            ratios.beside_long_counts(ours),
+            ratios.beside_reports(ours),
             growth.request_size(ours),
         ):
             async for figure in part:

@@ -10,7 +10,15 @@ from typing import NamedTuple
 from benchmarks.speed import servers
 from benchmarks.speed.load import Connection, http_post, latencies_during, paced, rate, seconds_for
 from benchmarks.speed.servers import CLAUDE, GPT, LITELLM_PATH, Running
-from benchmarks.speed.workloads import conversation, small_counts, usage_reports
+from benchmarks.speed.workloads import (
+    Messages,
+    base64_text,
+    conversation,
+    document_counts,
+    long_counts,
+    small_counts,
+    usage_reports,
+)
 
 ROUNDS = 7
 ROUND_SECONDS = 1.5
@@ -64,6 +72,12 @@ async def conversations(ours: Running, peer: Running) -> AsyncIterator[Ratio]:
 
 
 async def cold_claude() -> AsyncIterator[Ratio]:
+    for name, messages_of in (("400 KB never seen", conversation), ("200 KB of base64 text", base64_text)):
+        theirs, mine = await _beside_ctok(messages_of)
+        yield ratio(f"{name}, {CLAUDE}: ctok's time ÷ ours, same count", theirs, mine, "ms")
+
+
+async def _beside_ctok(messages_of: Callable[[int], Messages]) -> list[float]:
     """Each round starts a new server, so that no word is remembered from an earlier one."""
     import ctok
 
@@ -71,12 +85,12 @@ async def cold_claude() -> AsyncIterator[Ratio]:
     totals: dict[int, int] = {}
 
     async def plain(round: int) -> float:
-        messages, started = conversation(round), perf_counter()
+        messages, started = messages_of(round), perf_counter()
         totals[round] = sum(ctok.token_count(message["content"], version="3.0") - frame for message in messages)
         return 1000 * (perf_counter() - started)
 
     async def ours(round: int) -> float:
-        messages = conversation(round)
+        messages = messages_of(round)
         async with servers.tokensvc(":memory:") as server, Connection(server.port) as connection:
             await connection.ask("/count", model=CLAUDE, text="hello")
             seconds = await connection.seconds(http_post("/count", {"model": CLAUDE, "messages": messages}))
@@ -85,23 +99,24 @@ async def cold_claude() -> AsyncIterator[Ratio]:
             raise AssertionError(f"tokensvc counts {batch['total']} and ctok {totals[round]}")
         return 1000 * seconds
 
-    theirs, mine = await in_turns(plain, ours, rounds=3)
-    yield ratio(f"400 KB never seen, {CLAUDE}: ctok's time ÷ ours, same count", theirs, mine, "ms")
+    return await in_turns(plain, ours, rounds=3)
 
 
-async def under_load(ours: Running) -> AsyncIterator[Ratio]:
+async def beside_long_counts(ours: Running) -> AsyncIterator[Ratio]:
+    texts = small_counts(characters=5000)
+    for name, requests in (("400 KB Claude counts", long_counts(CLAUDE)), ("PDF counts", document_counts())):
+        busy, idle = [], []
+        await rate(ours.port, requests, ROUND_SECONDS, connections=8)
+        for _ in range(3):
+            busy += await latencies_during(ours.port, texts, rate(ours.port, requests, ROUND_SECONDS, connections=8))
+            idle += await latencies_during(ours.port, texts, asyncio.sleep(ROUND_SECONDS))
+        for statistic, percentile in (("median time", 50), ("99th percentile", 99)):
+            slowed, usual = (1000 * quantiles(each, n=100)[percentile - 1] for each in (busy, idle))
+            yield ratio(f"A 5 KB count beside eight {name}: {statistic} ÷ idle", slowed, usual, "ms")
+
+
+async def beside_reports(ours: Running) -> AsyncIterator[Ratio]:
     texts, reports = small_counts(), usage_reports()
-
-    async def slowest(work: Awaitable[object]) -> float:
-        return 1000 * quantiles(await latencies_during(ours.port, texts, work), n=100)[-1]
-
-    def huge(round: int) -> bytes:
-        return http_post("/count", {"model": CLAUDE, "messages": conversation(2000 + round, 500, 10_000)})
-
-    busy, idle = await in_turns(
-        lambda round: slowest(seconds_for(ours.port, huge(round))), lambda _: slowest(asyncio.sleep(2)), rounds=3
-    )
-    yield ratio("Small counts beside a 5 MB Claude request: 99th percentile ÷ idle", busy, idle, "ms")
 
     async def rate_beside_reports(_: int) -> float:
         counted, reported = await asyncio.gather(

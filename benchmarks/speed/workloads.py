@@ -1,8 +1,15 @@
 """The simulated requests that are timed."""
 
+import base64
+import io
+import re
 from collections.abc import Callable, Iterator
 from itertools import count, cycle
 from random import Random
+
+from matplotlib import rc_context
+from matplotlib.backends.backend_pdf import PdfPages
+from matplotlib.figure import Figure
 
 from benchmarks.simulation import texts
 from benchmarks.simulation.conversations import USUAL_MIX
@@ -28,12 +35,42 @@ def conversation(seed: int, messages: int = 200, characters: int = 2000) -> Mess
     ]
 
 
-def small_counts(path: str = "/count", field: str = "text") -> Iterator[bytes]:
-    """200 bytes of code or prose each, all different."""
+def base64_text(seed: int) -> Messages:
+    return [{"role": "user", "content": base64.b64encode(Random(seed).randbytes(150_000)).decode()}]
+
+
+def distinct_words(seed: int, number: int) -> list[str]:
+    return list(dict.fromkeys(re.findall("[A-Za-z]+", texts.prose(Random(seed), 100 * number))))[:number]
+
+
+def long_counts(model: str) -> Iterator[bytes]:
+    """Conversations of 400 KB in which every message is new."""
+    marked = (
+        [{**message, "content": _SERIAL + message["content"]} for message in conversation(2000 + seed)]
+        for seed in range(16)
+    )
+    return _numbered([http_post("/count", {"model": model, "messages": messages}) for messages in marked])
+
+
+def document_counts() -> Iterator[bytes]:
+    """A PDF of 20 pages of prose, in a message that is new each time."""
+    content, random = io.BytesIO(), Random(0)
+    with rc_context({"pdf.use14corefonts": True, "font.weight": "medium"}), PdfPages(content) as pages:
+        for _ in range(20):
+            page = Figure()
+            page.text(0, 0, texts.prose(random, 3000), parse_math=False)
+            pages.savefig(page)
+    file = {"file_data": f"data:application/pdf;base64,{base64.b64encode(content.getvalue()).decode()}"}
+    parts = [{"type": "text", "text": _SERIAL}, {"type": "file", "file": file}]
+    return _numbered([http_post("/count", {"model": GPT, "messages": [{"role": "user", "content": parts}]})])
+
+
+def small_counts(path: str = "/count", field: str = "text", characters: int = 200) -> Iterator[bytes]:
+    """Code or prose, all different."""
     random = Random(0)
     kinds: list[Callable[[Random, int], str]] = [texts.code, texts.prose]
     patterns = [
-        http_post(path, {"model": GPT, field: _SERIAL + random.choice(kinds)(random, 200 - len(_SERIAL))})
+        http_post(path, {"model": GPT, field: _SERIAL + random.choice(kinds)(random, characters - len(_SERIAL))})
         for _ in range(2000)
     ]
     return _numbered(patterns)

@@ -17,9 +17,6 @@ HttpRequest = Request[Any, Any, Any]
 
 # Up to this size, a count takes less time than handing it to a thread would.
 _SMALL_BODY_BYTES = 4096
-# Up to this size, a count takes milliseconds.
-_SHORT_COUNT_BYTES = 64 * 1024
-_PDF_IN_BASE64 = b"JVBER"  # a small PDF can inflate to seconds of work
 
 
 def service_of(request: HttpRequest) -> TokenService:
@@ -30,15 +27,15 @@ def service_of(request: HttpRequest) -> TokenService:
 async def call_counting(request: HttpRequest, method: Callable[..., T]) -> T:
     """Call a method that needs no database, with the body's fields."""
     body = await receive_body(request)
-    is_long = len(body) > _SHORT_COUNT_BYTES or _PDF_IN_BASE64 in body
-    if len(body) <= _SMALL_BODY_BYTES and not is_long:
+    lane = lanes.for_counting(body)
+    if len(body) <= _SMALL_BODY_BYTES and lane is lanes.counting:
         fields = _fields(request, body)
         if _is_loaded(service_of(request), fields):
             return method(**fields)
     # Once the body is read, the only event left is the caller's going.
     hung_up = asyncio.ensure_future(request.receive())
     try:
-        return await (lanes.long_counting if is_long else lanes.counting).run(
+        return await lane.run(
             lambda: run_cancellable(lambda: method(**_fields(request, body)), hung_up.done), weight_of(body)
         )
     finally:

@@ -16,6 +16,8 @@ MOST_WAITING_BYTES = 256 * 1024 * 1024
 # Larger bodies have a budget of their own, so these are served however many large ones are held.
 LARGE_BODY_BYTES = 1024 * 1024
 _CALL_BYTES = 16 * 1024  # about what a request holds besides its body
+_SHORT_COUNT_BYTES = 64 * 1024
+_PDF_IN_BASE64 = b"JVBER"  # a small PDF can inflate to seconds of work
 _QUEUED_SECONDS = 0.5  # a shorter wait for a thread is no sign of a queue
 
 
@@ -62,6 +64,15 @@ class _WritingLane(Lane):
 
 
 counting = Lane("count", 8)
-long_counting = Lane("long-count", 4)
+# More threads would finish no sooner, and a short count would wait for the GIL behind each of them.
+long_counting = Lane("long-count", 2)
+longest_counting = Lane("longest-count", 2)
 reading = Lane("read", 4)
 writing = _WritingLane("write", 16)
+
+
+def for_counting(body: bytes) -> Lane:
+    """By how long the count can take: milliseconds, a fraction of a second, or seconds."""
+    if len(body) > LARGE_BODY_BYTES or _PDF_IN_BASE64 in body:
+        return longest_counting
+    return long_counting if len(body) > _SHORT_COUNT_BYTES else counting

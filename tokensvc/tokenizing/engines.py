@@ -96,7 +96,6 @@ class _Claude(Engine):
         # A digit, Han or Hangul before the end of a line or clause.
         r"|[0-9\u4e00-\u9fff\uac00-\ud7a3](?=[\n,.\u3001\u3002\uff0c])"
     )
-    releases_the_gil = True
 
     def __init__(self, version: str) -> None:
         from tokensvc.tokenizing.claude.tiling import Tiler
