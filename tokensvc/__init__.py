@@ -10,6 +10,7 @@ from tokensvc.schemas.replies import (
     BatchCount,
     Breakdown,
     CacheCheck,
+    CacheDrop,
     CacheNotice,
     CacheNotices,
     CalibrationDetail,
@@ -17,6 +18,9 @@ from tokensvc.schemas.replies import (
     CalibrationSummary,
     Concern,
     ContextPlan,
+    ConversationDetail,
+    ConversationList,
+    ConversationSummary,
     Count,
     Detail,
     Drift,
@@ -31,6 +35,7 @@ from tokensvc.schemas.replies import (
     Sources,
     SummaryCheck,
     ToolShare,
+    Turn,
     UsageReceipt,
 )
 
@@ -41,6 +46,7 @@ __all__ = [
     "BatchCount",
     "Breakdown",
     "CacheCheck",
+    "CacheDrop",
     "CacheNotice",
     "CacheNotices",
     "CalibrationDetail",
@@ -48,6 +54,9 @@ __all__ = [
     "CalibrationSummary",
     "Concern",
     "ContextPlan",
+    "ConversationDetail",
+    "ConversationList",
+    "ConversationSummary",
     "Count",
     "Detail",
     "Drift",
@@ -67,6 +76,7 @@ __all__ = [
     "TokenService",
     "TokensvcError",
     "ToolShare",
+    "Turn",
     "UsageReceipt",
 ]
 

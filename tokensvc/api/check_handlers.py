@@ -1,16 +1,31 @@
-"""Summaries, context plans and cache drops."""
+"""Checks and conversations."""
 
 import json
 from functools import partial
 from typing import Any
 
 import msgspec
-from litestar import Response, delete, post
+from litestar import Response, delete, get, post
 
 from tokensvc.api import lanes
-from tokensvc.api.dispatch import HttpRequest, call_counting, call_storing, service_of
-from tokensvc.schemas.fields import CacheDropFields, ContextFields, EventsFields, RollbackFields, SummarizeFields
-from tokensvc.schemas.replies import CacheCheck, CacheNotices, ContextPlan, Rollback, SummaryCheck
+from tokensvc.api.dispatch import HttpRequest, call_counting, call_storing, query_fields, service_of
+from tokensvc.schemas.fields import (
+    CacheDropFields,
+    ContextFields,
+    EventsFields,
+    PageFields,
+    RollbackFields,
+    SummarizeFields,
+)
+from tokensvc.schemas.replies import (
+    CacheCheck,
+    CacheNotices,
+    ContextPlan,
+    ConversationDetail,
+    ConversationList,
+    Rollback,
+    SummaryCheck,
+)
 
 _ROUTE_QUERY = ("model", "gateway")
 
@@ -58,10 +73,32 @@ async def observe_events(request: HttpRequest) -> CacheNotices:
     return await call_storing(request, partial(service_of(request).observe_events, request.path_params["id"]))
 
 
+@get("/conversations", opt={"access": "read", "query": ("gateway", *PageFields.__annotations__)})
+async def list_conversations(request: HttpRequest) -> ConversationList:
+    """List the conversations that reports have formed, newest first."""
+    page, gateway = query_fields(request, PageFields), request.query_params.get("gateway")
+    return await lanes.reading.run(lambda: service_of(request).list_conversations(gateway, **page))
+
+
+@get("/conversations/{id:str}", opt={"access": "read"})
+async def get_conversation(request: HttpRequest) -> ConversationDetail:
+    """Show what filled each turn of a conversation, and what its cache did."""
+    return await lanes.reading.run(lambda: service_of(request).get_conversation(request.path_params["id"]))
+
+
 @delete("/conversations/{id:str}")
 async def delete_conversation(request: HttpRequest) -> None:
-    """Forget a conversation's edits and cache baselines."""
+    """Forget a conversation's turns, edits and cache baselines."""
     await lanes.writing.run(lambda: service_of(request).delete_conversation(request.path_params["id"]))
 
 
-HANDLERS = [check_summarize, check_cache_drop, plan_context, rollback_context, observe_events, delete_conversation]
+HANDLERS = [
+    check_summarize,
+    check_cache_drop,
+    plan_context,
+    rollback_context,
+    observe_events,
+    list_conversations,
+    get_conversation,
+    delete_conversation,
+]

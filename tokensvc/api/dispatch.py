@@ -10,6 +10,7 @@ from tokensvc.api import lanes
 from tokensvc.api.bodies import parse_body, receive_body
 from tokensvc.api.lanes import weight_of
 from tokensvc.cancellation import run_cancellable
+from tokensvc.schemas.validation import validated
 from tokensvc.service import TokenService
 
 T = TypeVar("T")
@@ -46,6 +47,10 @@ async def call_storing(request: HttpRequest, method: Callable[..., T]) -> T:
     """Call a method that waits for the database, with the body's fields. It is finished even if its caller goes."""
     body = await receive_body(request)
     return await lanes.writing.run(lambda: method(**_fields(request, body)), weight_of(body))
+
+
+def query_fields(request: HttpRequest, kind: type[T]) -> T:
+    return validated(dict(request.query_params), kind, from_text=True)
 
 
 def _fields(request: HttpRequest, body: bytes) -> dict[str, Any]:

@@ -7,12 +7,11 @@ from litestar.response import Stream
 
 from tokensvc.api import lanes
 from tokensvc.api.bodies import parse_body, receive_body
-from tokensvc.api.dispatch import HttpRequest, service_of
+from tokensvc.api.dispatch import HttpRequest, query_fields, service_of
 from tokensvc.api.listing import list_reply
 from tokensvc.errors import InvalidInputError
 from tokensvc.schemas.fields import EditorLimits, OverrideFields
 from tokensvc.schemas.replies import CalibrationDetail, CalibrationList, ModelInfo
-from tokensvc.schemas.validation import validated
 
 _GATEWAY = ("gateway",)
 _LIMITS = tuple(EditorLimits.__annotations__)
@@ -22,7 +21,7 @@ _LIMITS = tuple(EditorLimits.__annotations__)
 async def get_model(request: HttpRequest) -> ModelInfo:
     """Show a route's tokenizer and limits, and where each came from."""
     service, route, client = service_of(request), _route(request), request.query_params.get("client")
-    limits = validated({name: request.query_params.get(name) for name in _LIMITS}, EditorLimits, from_text=True)
+    limits = query_fields(request, EditorLimits)
     # Editors ask this for their budget, so it must not queue behind reads that wait for the database.
     if service.is_loaded(*route):
         return service.get_model(*route, client=client, **limits)

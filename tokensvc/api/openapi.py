@@ -10,7 +10,7 @@ from functools import cache
 from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
-from typing import Any, Literal, get_type_hints
+from typing import Any, Literal, get_args, get_type_hints
 
 import msgspec
 from litestar import Litestar, MediaType, get
@@ -21,6 +21,7 @@ from litestar.routes import BaseRoute, HTTPRoute
 
 from tokensvc.api.dispatch import HttpRequest
 from tokensvc.api.problems import MEDIA_TYPE, Problem
+from tokensvc.schemas.fields import EditorLimits, PageFields
 
 _PUBLIC = {"access": "public"}
 _ASSETS = {"swagger-ui.css": "text/css", "swagger-ui-bundle.js": "text/javascript"}
@@ -34,6 +35,11 @@ _EXAMPLES: dict[str, object] = {
     "/checks/summarize": _CALL,
     "/checks/cache-drop": {"previous": 9000, "current": 0},
     "/conversations/{id}/context": _CALL,
+}
+_TYPED_PARAMETERS = {
+    name: msgspec.json.schema(get_args(kind)[0])
+    for fields in (EditorLimits, PageFields)
+    for name, kind in fields.__annotations__.items()
 }
 _VIEWER = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>tokensvc API</title>
@@ -102,7 +108,7 @@ def _operation(route: BaseRoute, handler: BaseRouteHandler, schemas: dict[Any, A
         return {"content": {media_type: {"schema": schemas[kind], **shown}}} if kind else {}
 
     def parameter(name: str, place: Literal["path", "query"]) -> dict[str, Any]:
-        schema = {"type": "integer", "minimum": 1} if name.endswith("_tokens") else {"type": "string", "minLength": 1}
+        schema = _TYPED_PARAMETERS.get(name, {"type": "string", "minLength": 1})
         return {"name": name, "in": place, "required": place == "path", "schema": schema}
 
     body = handler.opt.get("body")

@@ -1,12 +1,45 @@
 """Notice when far fewer tokens were read from the prompt cache than before, and find what changed."""
 
+from collections.abc import Iterable
 from itertools import zip_longest
 
-from tokensvc.formats import FORMATS, Message, Prompt, model_named_in
+from msgspec import Struct
+
+from tokensvc.checks.history import fingerprint
+from tokensvc.formats import FORMATS, Prompt, Tool, model_named_in
+from tokensvc.formats.reading import json_text
 from tokensvc.formats.registry import has_cache_marks
 from tokensvc.schemas.replies import CacheCheck, PrefixChange
 
 DEFAULT_FALL = 4096
+
+
+class Prefix(Struct, frozen=True):
+    """What a provider's cache goes by, as digests. It is stored, so a field can be added but never changed."""
+
+    model: str | None
+    tools: list[tuple[bytes, bytes]]  # of each one's name, and of all of it
+    system: bytes
+    settings: dict[str, bytes]
+    has_cache_marks: bool
+    messages: list[tuple[int | None, bytes]]  # with each one's place in the request's own list
+
+    @classmethod
+    def of(cls, prompt: Prompt, body: object) -> "Prefix":
+        model = model_named_in(body)
+        settings = {
+            **FORMATS[prompt.format].read_cache_settings(body),
+            "tool_choice": (prompt.tool_choice, prompt.forced_tool),
+            "response schema": prompt.response_schema,
+        }
+        return cls(
+            model if isinstance(model, str) else None,
+            [(fingerprint(tool.name), fingerprint(tool)) for tool in prompt.tools],
+            fingerprint([(message.role, message.name, message.parts) for message in prompt.system]),
+            {name: fingerprint(json_text(value, name)) for name, value in settings.items() if value is not None},
+            has_cache_marks(body),
+            [(message.index, fingerprint((message.role, message.name, message.parts))) for message in prompt.messages],
+        )
 
 
 def check_cache_drop(
@@ -27,38 +60,25 @@ def check_cache_drop(
     return CacheCheck(drop, previous, current, fall, message, change)
 
 
-def first_change(before: Prompt, after: Prompt, body_before: object, body_after: object) -> PrefixChange | None:
+def first_change(before: Prefix, after: Prefix, known_tools: Iterable[Tool] = ()) -> PrefixChange | None:
     """Compares in the order in which providers cache. Messages added at the end leave the prefix whole."""
-    model_before, model_after = model_named_in(body_before), model_named_in(body_after)
-    if isinstance(model_before, str) and isinstance(model_after, str) and model_before != model_after:
-        return PrefixChange("model", name=model_after)
+    if before.model is not None and after.model is not None and before.model != after.model:
+        return PrefixChange("model", name=after.model)
     for index, (old, new) in enumerate(zip_longest(before.tools, after.tools)):
         if old != new:
-            was_removed = new is None or (old is not None and all(tool.name != old.name for tool in after.tools))
-            return PrefixChange("tool", index, (old if was_removed else new).name)
-    if list(map(_content, before.system)) != list(map(_content, after.system)):
+            was_removed = new is None or (old is not None and old[0] not in dict(after.tools))
+            names = {fingerprint(tool.name): tool.name for tool in known_tools}
+            return PrefixChange("tool", index, names.get((old if was_removed else new)[0]))
+    if before.system != after.system:
         return PrefixChange("system")
-    old_settings, new_settings = _settings(before, body_before), _settings(after, body_after)
-    for name in old_settings | new_settings:
-        if old_settings.get(name) != new_settings.get(name):
+    for name in before.settings | after.settings:
+        if before.settings.get(name) != after.settings.get(name):
             return PrefixChange("model", name=name)
-    if has_cache_marks(body_before) and not has_cache_marks(body_after):
+    if before.has_cache_marks and not after.has_cache_marks:
         return PrefixChange("model", name="cache marks")
-    for position, message in enumerate(before.messages):
+    for position, (place, digest) in enumerate(before.messages):
         if position == len(after.messages):
-            return PrefixChange("message", message.index)
-        if _content(message) != _content(after.messages[position]):
-            return PrefixChange("message", after.messages[position].index)
+            return PrefixChange("message", place)
+        if digest != after.messages[position][1]:
+            return PrefixChange("message", after.messages[position][0])
     return None
-
-
-def _settings(prompt: Prompt, body: object) -> dict[str, object]:
-    return {
-        **FORMATS[prompt.format].read_cache_settings(body),
-        "tool_choice": (prompt.tool_choice, prompt.forced_tool),
-        "response schema": prompt.response_schema,
-    }
-
-
-def _content(message: Message) -> object:
-    return message.role, message.name, message.parts

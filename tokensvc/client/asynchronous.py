@@ -18,6 +18,7 @@ from tokensvc.schemas.fields import (
     ErrorFields,
     EventsFields,
     OverrideFields,
+    PageFields,
     RollbackFields,
     SummarizeFields,
     UsageFields,
@@ -29,6 +30,8 @@ from tokensvc.schemas.replies import (
     CalibrationDetail,
     CalibrationList,
     ContextPlan,
+    ConversationDetail,
+    ConversationList,
     Count,
     ErrorReceipt,
     ModelInfo,
@@ -91,6 +94,13 @@ class AsyncTokenClient(BaseClient):
 
     async def observe_events(self, conversation: str, /, **fields: Unpack[EventsFields]) -> CacheNotices:
         return await self._post(conversation_path(conversation, "events"), fields, CacheNotices)
+
+    async def list_conversations(self, gateway: str | None = None, **page: Unpack[PageFields]) -> ConversationList:
+        path = self._endpoint.path("conversations", None, gateway, page)
+        return reply_of(await self._send("GET", path), ConversationList)
+
+    async def get_conversation(self, conversation: str, /) -> ConversationDetail:
+        return reply_of(await self._send("GET", conversation_path(conversation)), ConversationDetail)
 
     async def delete_conversation(self, conversation: str, /) -> None:
         await self._send("DELETE", conversation_path(conversation))

@@ -17,6 +17,7 @@ from tokensvc.schemas.fields import (
     ErrorFields,
     EventsFields,
     OverrideFields,
+    PageFields,
     RollbackFields,
     SummarizeFields,
     UsageFields,
@@ -28,6 +29,8 @@ from tokensvc.schemas.replies import (
     CalibrationDetail,
     CalibrationList,
     ContextPlan,
+    ConversationDetail,
+    ConversationList,
     Count,
     ErrorReceipt,
     ModelInfo,
@@ -86,6 +89,13 @@ class TokenClient(BaseClient):
 
     def observe_events(self, conversation: str, /, **fields: Unpack[EventsFields]) -> CacheNotices:
         return self._post(conversation_path(conversation, "events"), fields, CacheNotices)
+
+    def list_conversations(self, gateway: str | None = None, **page: Unpack[PageFields]) -> ConversationList:
+        path = self._endpoint.path("conversations", None, gateway, page)
+        return reply_of(self._send("GET", path), ConversationList)
+
+    def get_conversation(self, conversation: str, /) -> ConversationDetail:
+        return reply_of(self._send("GET", conversation_path(conversation)), ConversationDetail)
 
     def delete_conversation(self, conversation: str, /) -> None:
         self._send("DELETE", conversation_path(conversation))

@@ -37,6 +37,8 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
     output_tokens: int | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
+    caches_for_an_hour: bool = False
+    """The cache writes were of Anthropic's longer and dearer kind."""
     context_tokens: int | None = None
     """Input and cache figures of the last model call, each token once, missing parts as 0. None when all are 0."""
     is_sum: bool = False
@@ -107,6 +109,7 @@ def _read_call(report: Figures, model: str | None) -> Usage:
         given = misses + (reads or 0)
 
     size, other, is_open = _whole_prompt(report, given or 0, (reads or 0, writes or 0), output or 0, model)
+    long_writes = report.first(("cachecreation.ephemeral1hinputtokens",))
     reason = None
     if given is None:
         reason = "the report has no input count"
@@ -121,6 +124,7 @@ def _read_call(report: Figures, model: str | None) -> Usage:
         output_tokens=output,
         cache_read_tokens=reads,
         cache_write_tokens=writes,
+        caches_for_an_hour=bool(long_writes and as_count(long_writes.value)),
         context_tokens=size or None,
     )
 

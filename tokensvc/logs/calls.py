@@ -9,7 +9,7 @@ from tokensvc.formats import model_named_in
 from tokensvc.logs.records import Record, milliseconds
 from tokensvc.schemas.replies import Count, ErrorReceipt, UsageReceipt
 from tokensvc.service import TokenService
-from tokensvc.service.feedback import Origin
+from tokensvc.service.reported_call import Origin
 from tokensvc.service.subjects import caller_of, with_envelope
 from tokensvc.service.token_service import report_call
 from tokensvc.storage.routes import RouteKey
@@ -52,7 +52,7 @@ class LoggedCall:
         if fields["model"] is None and model_named_in(request) is None:
             raise InvalidInputError("model", "is required; name it in the line, or pass --model")
         at = next(filter(None, (milliseconds(record.get(key)) for key in _TIMES)), None)
-        origin = Origin(at, is_partial=record.get("partial") is True)
+        origin = Origin(at, is_logged=True, is_partial=record.get("partial") is True)
         return cls(record, caller_of(fields, request).key, fields, "error" in outcome, origin)
 
     def count(self, service: TokenService) -> Count:

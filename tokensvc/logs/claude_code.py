@@ -38,6 +38,8 @@ class ClaudeCodeReader(LogReader):
             if last.get("usage") and (messages := self._prompt_before(lines[0])):
                 yield {
                     "id": id,
+                    # A subagent has its parent's session id, and a history of its own.
+                    "conversation": None if lines[0].get("isSidechain") else lines[0].get("sessionId"),
                     "gateway": "anthropic",
                     "model": last.get("model"),
                     "request": {"messages": messages},

@@ -59,6 +59,7 @@ class CodexReader(LogReader):
         instructions = object_at(self._session, "base_instructions").get("text")
         yield {
             "id": f"{self._session.get('id') or timestamp}-{total.get('total_tokens')}",
+            "conversation": self._session.get("id"),
             "gateway": self._session.get("model_provider") or "openai",
             "model": self._model,
             "request": {"instructions": instructions, "input": prompt},

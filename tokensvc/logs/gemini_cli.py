@@ -18,6 +18,7 @@ class GeminiCliReader(LogReader):
         self._messages: dict[str, Record] = {}
         self._reported: set[str] = set()
         self._has_begun = False
+        self._session: object = None
 
     def recognizes(self, line: Record) -> bool:
         is_header = "sessionId" in line and "projectHash" in line
@@ -27,6 +28,7 @@ class GeminiCliReader(LogReader):
 
     def read(self, line: Record) -> Iterator[Record]:
         history = object_at(line, "$set") or line
+        self._session = history.get("sessionId") or self._session
         if "$rewindTo" in line:
             self._messages = dict(takewhile(lambda each: each[0] != line["$rewindTo"], self._messages.items()))
         elif "messages" in history or "projectHash" in line:
@@ -44,6 +46,7 @@ class GeminiCliReader(LogReader):
             self._reported.add(id)
             yield {
                 "id": id,
+                "conversation": self._session,
                 "gateway": "google",
                 "model": message.get("model"),
                 "request": {"contents": contents},

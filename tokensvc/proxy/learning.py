@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from queue import SimpleQueue
 from typing import Any
 
@@ -14,7 +15,7 @@ from tokensvc.proxy.decoding import decoded
 from tokensvc.proxy.totals import RunTotals
 from tokensvc.schemas.replies import ErrorReceipt
 from tokensvc.service import TokenService
-from tokensvc.service.feedback import Origin
+from tokensvc.service.reported_call import Origin
 from tokensvc.service.subjects import caller_of
 from tokensvc.service.token_service import report_call
 
@@ -112,7 +113,9 @@ class BackgroundLearner:
     def _report(self, call: ProxiedCall, model: str, fields: dict[str, Any]) -> None:
         only_counted = call.exchange.reply.only_counts
         totals = None if only_counted else self._totals
-        receipt = report_call(self._service, fields, "error" in fields, Origin(only_counted=only_counted))
+        on_cache_drop = partial(totals.note_cache_drop, call.gateway, model) if totals else None
+        origin = Origin(only_counted=only_counted, on_cache_drop=on_cache_drop)
+        receipt = report_call(self._service, fields, "error" in fields, origin)
         if isinstance(receipt, ErrorReceipt):
             if totals:
                 totals.note_refusal(call.gateway, model)
@@ -120,4 +123,4 @@ class BackgroundLearner:
         if not receipt.accepted:
             self.explain(call.gateway, model, str(receipt.reason), "was set aside")
         if totals:
-            totals.note_usage(call.gateway, model, fields, receipt, self._service.count(**fields))
+            totals.note_usage(call.gateway, model, receipt, self._service.count(**fields))

@@ -8,6 +8,7 @@ from tokensvc.formats import Format
 
 MOST_NAME_CHARACTERS = 256
 MOST_BATCH_ITEMS = 50_000
+MOST_PAGE_ROWS = 1_000
 MOST_TOKENS = 1_000_000_000
 
 Tokens = Annotated[int, Meta(ge=0, le=MOST_TOKENS)]
@@ -57,6 +58,8 @@ class BatchFields(RouteFields, total=False):
 class FeedbackFields(RouteFields, SubjectFields, total=False):
     raw: Annotated[Tokens | None, Meta(description="In place of a subject: the `raw` that counting it gave")]
     id: Annotated[str | int | None, Meta(description="Makes retries count once")]
+    # Of any type, because a bare Responses request has a key of this name.
+    conversation: Annotated[Any, Meta(description="Names the conversation; else it is known by its messages")]
 
 
 class UsageFields(FeedbackFields, total=False):
@@ -88,6 +91,14 @@ class OverrideFields(TypedDict, total=False):
     tokenizer: Annotated[str | None, Meta(description="A tokenizer's name, or the path of a tokenizer.json")]
     context_window: LimitTokens | None
     max_input_tokens: LimitTokens | None
+
+
+class PageFields(TypedDict, total=False):
+    """Which rows of a list to give."""
+
+    search: Annotated[str, Meta(max_length=MOST_NAME_CHARACTERS)] | None
+    limit: Annotated[int, Meta(ge=1, le=MOST_PAGE_ROWS)] | None
+    offset: Annotated[int, Meta(ge=0, le=2**31)] | None
 
 
 Policy = Literal["auto", "copilot", "cline"]

@@ -250,7 +250,7 @@ class PrefixChange(Struct, frozen=True):
             "message": f"message {self.index}",
             "model": f"the model or its settings ({self.name})",
         }
-        return places.get(self.kind, f"tool {self.index} ({self.name})")
+        return places.get(self.kind, f"tool {self.index}" + ("" if self.name is None else f" ({self.name})"))
 
 
 class CacheCheck(Struct, frozen=True):
@@ -272,3 +272,62 @@ class CacheNotice(CacheCheck, frozen=True, kw_only=True):
 
 class CacheNotices(Struct, frozen=True):
     notices: list[CacheNotice]
+
+
+class CacheDrop(Struct, frozen=True):
+    """What the reports show of a drop, and what it cost.
+
+    `reread_usd` is what `reread_tokens` cost beyond a cache read, at the list price of the provider `priced_by`.
+    """
+
+    evidence: str
+    reread_tokens: int
+    reread_usd: float | None
+    priced_by: str | None
+
+
+class Turn(Struct, frozen=True, kw_only=True):
+    """One call. `breakdown` sums to `prompt_tokens`, or to `predicted` when no size was reported.
+
+    `pause` is the milliseconds since the turn before. `shortened` marks a history that was summarized or cut.
+    """
+
+    number: int
+    at: int
+    model: str
+    prompt_tokens: int | None
+    predicted: int | None
+    max_input_tokens: int | None
+    breakdown: Breakdown | None
+    cache_read_tokens: int | None
+    refused: bool
+    shortened: bool
+    pause: int | None
+    cache: CacheCheck | None
+    drop: CacheDrop | None
+
+
+class ConversationSummary(Struct, frozen=True, kw_only=True):
+    """`model`, `gateway`, `tokens` and `max_input_tokens` are as of its latest turn."""
+
+    id: str
+    model: str
+    gateway: str
+    turn_count: int
+    tokens: int | None
+    max_input_tokens: int | None
+    cache_drops: int
+    updated_at: int
+
+
+class ConversationList(Struct, frozen=True):
+    """One page, newest first. `total` counts all that match."""
+
+    conversations: list[ConversationSummary]
+    total: int
+
+
+class ConversationDetail(ConversationSummary, frozen=True, kw_only=True):
+    """Turns come oldest first."""
+
+    turns: list[Turn]

@@ -42,6 +42,11 @@ def valid_name(name: object, field: str) -> str:
     return name
 
 
+def search_words(search: str | None) -> list[str]:
+    """A row matches if it holds them all, whatever their case."""
+    return [valid_name(word, "search") for word in (search or "").lower().split()]
+
+
 def is_loopback(host: str) -> bool:
     try:
         return ip_address(host.strip("[]")).is_loopback

@@ -15,9 +15,11 @@ from tokensvc.schemas.fields import ContextFields, EventsFields, RollbackFields
 from tokensvc.schemas.replies import CacheNotices, ContextPlan, Rollback
 from tokensvc.schemas.validation import valid_name, validated
 from tokensvc.service.checks import assess
+from tokensvc.service.reported_turn import conversation_id
 from tokensvc.service.route_book import RouteBook
 from tokensvc.storage import conversation_states as stored
 from tokensvc.storage.database import Database
+from tokensvc.storage.timelines import delete_timeline
 
 
 def plan_context(
@@ -74,7 +76,10 @@ def observe_events(database: Database, conversation: str, given: Mapping[str, An
 
 
 def delete_conversation(database: Database, conversation: str) -> None:
-    stored.delete_conversation(database, _valid(conversation))
+    name = _valid(conversation)
+    with database.write() as connection:
+        stored.delete_conversation(connection, name)
+        delete_timeline(connection, conversation_id(name))
 
 
 def _rounds(state: bytes | None) -> list[Round]:

@@ -10,6 +10,7 @@ from sqlalchemy import Connection
 from tokensvc.calibration.observations import Observation, Outcome, Override, Reset
 from tokensvc.calibration.snapshot import encode_snapshot
 from tokensvc.catalog import Catalog
+from tokensvc.service.reported_turn import ReportedTurn
 from tokensvc.service.route import Route
 from tokensvc.service.summaries import encode_summary
 from tokensvc.storage import routes as stored
@@ -25,12 +26,14 @@ class Write(NamedTuple):
     id_digest: str | None = None
     editor_family: str | None = None
     at: int = 0  # when it was received, which for a logged call is later than the call
+    as_turn: Callable[[Route, Outcome], ReportedTurn | None] | None = None  # is given the route once it has learned
 
 
 class Recorded(NamedTuple):
     route: Route
     outcome: Outcome
     is_duplicate: bool
+    dropped_cache: bool = False
 
 
 class Draft:

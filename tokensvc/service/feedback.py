@@ -2,18 +2,11 @@
 
 from collections.abc import Iterable, Mapping
 from hashlib import sha256
-from typing import Any, NamedTuple
+from typing import Any
 
-from msgspec.structs import replace
-
-from tokensvc.calibration.fragments import content_of
-from tokensvc.calibration.observations import Overflow, Report
-from tokensvc.calibration.sample import Sample, add_counts
-from tokensvc.counting import measure
-from tokensvc.counting.measure import Measure
+from tokensvc.calibration.observations import Outcome, Overflow, Report
 from tokensvc.errors import InvalidInputError
 from tokensvc.feedback import ErrorReading, read_error
-from tokensvc.formats import FORMATS, Prompt
 from tokensvc.formats.streams import FULL_WINDOW
 from tokensvc.formats.usage import Usage, read_usage
 from tokensvc.schemas.fields import MOST_TOKENS, ErrorFields, FeedbackFields, UsageFields
@@ -21,9 +14,11 @@ from tokensvc.schemas.replies import ErrorReceipt, UsageReceipt
 from tokensvc.schemas.validation import valid_name, validated
 from tokensvc.service.advice import advice_for
 from tokensvc.service.draft import Recorded, Write
+from tokensvc.service.reported_call import Origin, ReportedCall
+from tokensvc.service.reported_turn import ReportedTurn
 from tokensvc.service.route import Route
 from tokensvc.service.route_book import RouteBook
-from tokensvc.service.subjects import Caller, caller_of, prompt_of, subjects_in, with_envelope
+from tokensvc.service.subjects import caller_of, subjects_in, with_envelope
 
 _HELD_BY_PROVIDER = "part of the input is held on the provider's side, so the request does not show what was counted"
 _ZERO = "a prompt size of zero means that the size was not reported"
@@ -31,53 +26,16 @@ _REFUSAL = "the reply stopped for lack of context, so it was recorded as a refus
 _EMPTY = "a raw count of zero says nothing about the request"
 
 
-class Origin(NamedTuple):
-    """What a log or the proxy knows of a call, beyond the fields of feedback."""
-
-    at: int | None = None  # when it was logged
-    is_partial: bool = False  # its tools or system text are missing
-    only_counted: bool = False  # by a count endpoint
-
-    def time(self, now: int) -> int:
-        return min(self.at or now, now)
-
-
 _LIVE = Origin()
-
-
-class _Subject:
-    """Measured before the route is locked, and again only if its profile has changed by then."""
-
-    def __init__(self, fields: FeedbackFields, route: Route, is_partial: bool) -> None:
-        self._is_partial = is_partial
-        self._raw = fields.get("raw")
-        self.prompt: Prompt | None = prompt_of(fields) if subjects_in(fields) else None
-        self._profile = route.profile
-        self.measured: Measure | None = measure(self.prompt, route.profile) if self.prompt else None
-
-    @property
-    def is_held_by_provider(self) -> bool:
-        return self.measured is not None and self.measured.held_by_provider
-
-    def sample(self, route: Route) -> Sample:
-        if self.prompt is None or self.measured is None:
-            return Sample.of_raw(self._raw or 0, route.profile)
-        if route.profile != self._profile:
-            self.measured = measure(self.prompt, route.profile)
-        return replace(route.sample(self.prompt, self.measured), is_partial=self._is_partial)
-
-    def fragments(self) -> tuple[dict[str, float] | None, int]:
-        if self.prompt is None or self.measured is None:
-            return None, 0
-        sections = ("messages", "system") if FORMATS[self.prompt.format].system_is_a_message else ("messages",)
-        blocks = [block for block in self.measured.blocks if block.section in sections]
-        return content_of(add_counts({}, blocks), "text", "media"), len(blocks)
 
 
 def report_usage(
     routes: RouteBook, given: Mapping[str, Any], now: int, default_inflation: float, origin: Origin = _LIVE
 ) -> UsageReceipt:
-    return _usage_receipt(routes.record(_usage_write(routes, given, now, default_inflation, origin)), now)
+    recorded = routes.record(_usage_write(routes, given, now, default_inflation, origin))
+    if recorded.dropped_cache and origin.on_cache_drop:
+        origin.on_cache_drop()
+    return _usage_receipt(recorded, now)
 
 
 def report_usages(
@@ -102,20 +60,18 @@ def _usage_write(
     if not subjects_in(fields) and fields.get("raw") is None:
         raise InvalidInputError("text, message, request or raw", "one of them is required")
     usage = _usage_of(fields, caller.key.model)
+    call = ReportedCall(fields, caller, routes.for_caller(caller), origin, now)
     if usage.is_refusal:
-        return _overflow_write(
-            routes.for_caller(caller), caller, fields, read_error(FULL_WINDOW), now, default_inflation, origin
-        )
+        return _overflow_write(call, read_error(FULL_WINDOW), default_inflation)
     unusable = usage.reason
-    subject = _Subject(fields, routes.for_caller(caller), origin.is_partial)
-    if subject.is_held_by_provider:
+    if call.is_held_by_provider:
         unusable = unusable or _HELD_BY_PROVIDER
-    elif subject.prompt is None and not fields.get("raw"):
+    elif call.prompt is None and not fields.get("raw"):
         unusable = unusable or _EMPTY
-    sent_at = fields.get("sent_at")
+    sent_at = None if (sent := fields.get("sent_at")) is None else int(sent)
 
     def observe(route: Route) -> Report:
-        sample = subject.sample(route)
+        sample = call.sample(route)
         size = usage.prompt_tokens
         if usage.alternative or usage.unusual:
             known = route.state.predict(sample, route.profile, caller.client)
@@ -124,18 +80,21 @@ def _usage_write(
             origin.time(now),
             sample,
             caller.client,
-            None if sent_at is None else int(sent_at),
+            sent_at,
             size,
             unusable,
             usage.may_be_truncated,
             origin.only_counted,
         )
 
-    return Write(caller.key, observe, _id_digest("usage", fields), caller.editor_family, now)
+    def as_turn(route: Route, outcome: Outcome) -> ReportedTurn | None:
+        return call.as_turn(route, outcome, outcome.reported, usage, sent_at)
+
+    return Write(caller.key, observe, _id_digest("usage", fields), caller.editor_family, now, as_turn)
 
 
 def _usage_receipt(recorded: Recorded, now: int) -> UsageReceipt:
-    route, outcome, duplicate = recorded
+    route, outcome, duplicate, _ = recorded
     revision = route.state.fragments.revision(now)
     if outcome.accepted and outcome.reported is None:
         return UsageReceipt(False, _REFUSAL, None, outcome.predicted, revision, duplicate)
@@ -153,8 +112,8 @@ def report_error(
     route, inflation, duplicate = routes.for_caller(caller), 1.0, False
     is_overflow = reading.kind == "context_overflow"
     if is_overflow:
-        write = _overflow_write(route, caller, fields, reading, now, default_inflation, origin)
-        route, outcome, duplicate = routes.record(write)
+        write = _overflow_write(ReportedCall(fields, caller, route, origin, now), reading, default_inflation)
+        route, outcome, duplicate, _ = routes.record(write)
         inflation = outcome.inflation
     return ErrorReceipt(
         kind=reading.kind,
@@ -170,23 +129,15 @@ def report_error(
     )
 
 
-def _overflow_write(
-    route: Route,
-    caller: Caller,
-    fields: FeedbackFields,
-    reading: ErrorReading,
-    now: int,
-    default_inflation: float,
-    origin: Origin,
-) -> Write:
-    subject = _Subject(fields, route, origin.is_partial)
+def _overflow_write(call: ReportedCall, reading: ErrorReading, default_inflation: float) -> Write:
+    fields, caller, origin, now = call.fields, call.caller, call.origin, call.now
     # A request that shows only part of its input must not set the size or the limit for others.
-    has_subject = subject.prompt is not None or bool(fields.get("raw"))
-    is_whole = has_subject and not subject.is_held_by_provider and not origin.is_partial
+    has_subject = call.prompt is not None or bool(fields.get("raw"))
+    is_whole = has_subject and not call.is_held_by_provider and not origin.is_partial
 
     def observe(locked: Route) -> Overflow:
-        sample = subject.sample(locked) if is_whole else None
-        fragment_counts, fragments = subject.fragments() if is_whole else (None, 0)
+        sample = call.sample(locked) if is_whole else None
+        fragment_counts, fragments = call.fragments() if is_whole else (None, 0)
         return Overflow(
             at=origin.time(now),
             default_inflation=default_inflation,
@@ -202,7 +153,10 @@ def _overflow_write(
             fragments=fragments,
         )
 
-    return Write(caller.key, observe, _id_digest("error", fields), caller.editor_family, now)
+    def as_turn(route: Route, outcome: Outcome) -> ReportedTurn | None:
+        return call.as_turn(route, outcome, None if reading.input_is_lower_bound else outcome.reported, None)
+
+    return Write(caller.key, observe, _id_digest("error", fields), caller.editor_family, now, as_turn)
 
 
 def _usage_of(fields: UsageFields, model: str) -> Usage:

@@ -14,6 +14,7 @@ from tokensvc.errors import StorageError
 from tokensvc.service.draft import Draft, Recorded, Write
 from tokensvc.service.route import Route
 from tokensvc.service.subjects import Caller
+from tokensvc.service.timelines import add_turn
 from tokensvc.storage import routes as stored
 from tokensvc.storage.database import Database
 from tokensvc.storage.routes import RouteKey
@@ -97,7 +98,12 @@ class RouteBook:
                     route = route.caught_up(connection, self._catalog)
                 id_digests = [write.id_digest for write in writes if write.key == key and write.id_digest]
                 drafts[key] = Draft(route, route_id, stored.find_receipts(connection, route_id, id_digests))
-            recorded = [drafts[write.key].apply(write, self._catalog) for write in writes]
+            recorded = []
+            for write in writes:
+                route, outcome, is_duplicate, _ = drafts[write.key].apply(write, self._catalog)
+                turn = write.as_turn(route, outcome) if write.as_turn and not is_duplicate else None
+                dropped_cache = turn is not None and add_turn(self._database, connection, turn)
+                recorded.append(Recorded(route, outcome, is_duplicate, dropped_cache))
             for draft in drafts.values():
                 draft.store(connection)
             for draft in drafts.values():

@@ -19,6 +19,7 @@ from tokensvc.schemas.fields import (
     ErrorFields,
     EventsFields,
     OverrideFields,
+    PageFields,
     RollbackFields,
     SummarizeFields,
     UsageFields,
@@ -31,6 +32,8 @@ from tokensvc.schemas.replies import (
     CalibrationList,
     CalibrationSummary,
     ContextPlan,
+    ConversationDetail,
+    ConversationList,
     Count,
     ErrorReceipt,
     ModelInfo,
@@ -39,14 +42,16 @@ from tokensvc.schemas.replies import (
     UsageReceipt,
 )
 from tokensvc.schemas.validation import valid_name, validated
-from tokensvc.service import calibrations, checks, conversations, counting, feedback, models
+from tokensvc.service import calibrations, checks, conversation_views, conversations, counting, feedback, models
 from tokensvc.service.attention import by_attention
+from tokensvc.service.reported_call import Origin
 from tokensvc.service.route_book import RouteBook
 from tokensvc.service.subjects import DEFAULT_GATEWAY, caller_of, route_key
 from tokensvc.service.upkeep import Upkeep
 from tokensvc.storage.conversation_states import delete_idle_conversations
 from tokensvc.storage.database import Database
 from tokensvc.storage.routes import RouteKey, delete_receipts_before
+from tokensvc.storage.timelines import delete_old_timelines
 
 _RECEIPTS_LAST = 90 * 24 * 3_600_000
 
@@ -137,6 +142,13 @@ class TokenService:
     def observe_events(self, conversation: str, /, **fields: Unpack[EventsFields]) -> CacheNotices:
         return conversations.observe_events(self._database, conversation, fields, self._now())
 
+    def list_conversations(self, gateway: str | None = None, **page: Unpack[PageFields]) -> ConversationList:
+        """A page of the conversations that reports have formed, newest first."""
+        return conversation_views.list_conversations(self._database, gateway, page, self._now())
+
+    def get_conversation(self, conversation: str, /) -> ConversationDetail:
+        return conversation_views.show_conversation(self._database, conversation, self._now())
+
     def delete_conversation(self, conversation: str, /) -> None:
         conversations.delete_conversation(self._database, conversation)
 
@@ -152,6 +164,7 @@ class TokenService:
         """Delete what has expired. This also runs by itself, every ten minutes."""
         delete_receipts_before(self._database, self._now() - _RECEIPTS_LAST)
         delete_idle_conversations(self._database, self._now())
+        delete_old_timelines(self._database, self._now())
 
     def close(self) -> None:
         self._upkeep.stop()
@@ -169,7 +182,7 @@ class TokenService:
 
 
 def report_call(
-    service: TokenService, fields: Mapping[str, Any], failed: bool, origin: feedback.Origin
+    service: TokenService, fields: Mapping[str, Any], failed: bool, origin: Origin
 ) -> UsageReceipt | ErrorReceipt:
     """For the proxy and for logs. It is no method, because every method of the service is a promise to its users."""
     report = feedback.report_error if failed else feedback.report_usage

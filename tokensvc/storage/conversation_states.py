@@ -5,7 +5,7 @@ import secrets
 from collections.abc import Callable
 from typing import Literal, TypeVar
 
-from sqlalchemy import bindparam, delete, select, update
+from sqlalchemy import Connection, bindparam, delete, select, update
 
 from tokensvc.errors import ContentionError
 from tokensvc.storage.database import Database
@@ -54,9 +54,8 @@ def change_state(
     raise ContentionError("too many calls are changing this conversation at once")
 
 
-def delete_conversation(database: Database, conversation: str) -> None:
-    with database.write() as connection:
-        connection.execute(delete(conversations).filter_by(id_digest=_digest(conversation)))
+def delete_conversation(connection: Connection, conversation: str) -> None:
+    connection.execute(delete(conversations).filter_by(id_digest=_digest(conversation)))
 
 
 def delete_idle_conversations(database: Database, now: int) -> None:

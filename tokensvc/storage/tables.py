@@ -74,3 +74,33 @@ conversations = Table(
     Column("used_at", BigInteger, nullable=False, index=True),
     Column("state", LargeBinary, nullable=False),
 )
+
+# A conversation as its reports show it: its row in the list, and what its next report is compared with.
+timelines = Table(
+    "timelines",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("gateway", Text, nullable=False),
+    Column("model", Text, nullable=False),
+    Column("turn_count", Integer, nullable=False),
+    Column("tokens", BigInteger),
+    Column("max_input_tokens", BigInteger),
+    Column("cache_drops", Integer, nullable=False),
+    Column("updated_at", BigInteger, nullable=False, index=True),
+    Column("received_at", BigInteger, nullable=False, index=True),  # later than `updated_at` for an imported log
+    # The next report finds it by these two digests, of all its messages and of the last one that the model wrote.
+    Column("history", BigInteger, index=True),
+    Column("last_reply", BigInteger, index=True),
+    Column("message_count", Integer, nullable=False),
+    Column("answered", LargeBinary, nullable=False),  # its last turn that was not refused, with its request's digests
+)
+
+turns = Table(
+    "turns",
+    metadata,
+    Column("timeline_id", Text, primary_key=True),
+    Column("number", Integer, primary_key=True),
+    Column("received_at", BigInteger, nullable=False, index=True),
+    Column("call", BigInteger, index=True),  # a digest of its report's id and route
+    Column("turn", Text, nullable=False),
+)

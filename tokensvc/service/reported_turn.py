@@ -1,0 +1,51 @@
+"""What a report tells of its conversation, reduced to numbers and digests before the database is locked."""
+
+from contextlib import suppress
+from functools import cached_property
+from itertools import accumulate
+
+from msgspec import Struct
+
+from tokensvc.checks.turns import SentTurn
+from tokensvc.errors import InvalidInputError
+from tokensvc.formats.prompt import digest_of
+from tokensvc.schemas.validation import valid_name
+
+
+class ReportedMessage(Struct, frozen=True, gc=False):
+    digest: bytes
+    is_reply: bool
+    tokens: float
+
+
+class ReportedTurn(Struct, frozen=True, dict=True):
+    turn: SentTurn
+    name: str | None
+    call: int | None
+    received_at: int
+    messages: list[ReportedMessage]
+
+    @cached_property
+    def histories(self) -> list[int]:
+        """A digest of its first message, one of its first two, and so on."""
+        chain = accumulate((message.digest for message in self.messages), lambda sum, next: digest_of(sum + next))
+        return list(map(as_key, chain))
+
+    @cached_property
+    def replies(self) -> list[int]:
+        return [as_key(message.digest) for message in self.messages if message.is_reply]
+
+
+def as_key(digest: bytes) -> int:
+    return int.from_bytes(digest[:8], signed=True)
+
+
+def conversation_id(named: object) -> str:
+    """A name that a URL's path cannot hold is known by its digest, since refusing it would lose the report."""
+    if isinstance(named, dict):
+        named = named.get("id")
+    name = named if isinstance(named, str) else ascii(named)
+    with suppress(InvalidInputError):
+        if "/" not in valid_name(name, "conversation") and name not in (".", ".."):
+            return name
+    return digest_of(name).hex()

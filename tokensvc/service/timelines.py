@@ -1,0 +1,86 @@
+"""Find the conversation that a report belongs to, and add its turn."""
+
+import secrets
+from collections.abc import Callable
+
+import msgspec
+from msgspec import msgpack
+from sqlalchemy import Connection
+
+from tokensvc.checks.turns import SentTurn, compared
+from tokensvc.service.reported_turn import ReportedTurn
+from tokensvc.storage import timelines as stored
+from tokensvc.storage.conversation_states import IDLE_MILLISECONDS
+from tokensvc.storage.database import Database
+from tokensvc.storage.timelines import Timeline
+
+# Between two reports, a conversation grows by fewer messages than this.
+_NEWEST_MESSAGES = 200
+# Unrelated conversations share short messages, such as "continue" and "Done."
+_LEAST_SHARED_TOKENS = 100
+_decode_answered: Callable[[bytes], SentTurn | None] = msgpack.Decoder(SentTurn | None).decode
+
+
+def add_turn(database: Database, connection: Connection, reported: ReportedTurn) -> bool:
+    """Call inside the report's transaction. Says whether the cache dropped."""
+    # Resetting a route forgets its reports' ids, and a log may then be imported again.
+    if reported.call is not None and stored.has_call(connection, reported.call):
+        return False
+    name, now = reported.name, reported.received_at
+    earlier = _lock_named(connection, name, now) if name else _lock_continued(connection, reported)
+    answered = _decode_answered(earlier.answered) if earlier else None
+    record = compared(reported.turn, answered)
+    number = 1 + (earlier.turn_count if earlier else 0)
+    values = {
+        "gateway": record.gateway,
+        "model": record.model,
+        "turn_count": number,
+        "tokens": record.tokens or (earlier.tokens if earlier else None),
+        "max_input_tokens": record.max_input_tokens,
+        "cache_drops": record.dropped_cache + (earlier.cache_drops if earlier else 0),
+        "updated_at": max(record.at, earlier.updated_at if earlier else 0),
+        "received_at": now,
+        # A refusal leaves the cache as it was, so the next turn is compared with the last that was answered.
+        "answered": msgpack.encode(answered if record.refused else reported.turn),
+    }
+    if reported.messages or not earlier:
+        values |= {
+            "history": next(reversed(reported.histories), None),
+            "last_reply": next(reversed(reported.replies), None),
+            "message_count": len(reported.messages),
+        }
+    id = earlier.id if earlier else name or secrets.token_hex(6)
+    if earlier:
+        stored.update_timeline(connection, id, values)
+    elif not stored.add_timeline(database, connection, id, values):
+        return add_turn(database, connection, reported)
+    stored.add_turn(connection, id, number, now, reported.call, msgspec.json.encode(record).decode())
+    return record.dropped_cache
+
+
+def _lock_named(connection: Connection, name: str, now: int) -> Timeline | None:
+    timeline = stored.lock_timeline(connection, name)
+    if timeline and now - timeline.received_at >= IDLE_MILLISECONDS:
+        stored.delete_timeline(connection, name)
+        return None
+    return timeline
+
+
+def _lock_continued(connection: Connection, reported: ReportedTurn) -> Timeline | None:
+    """The one that it extends. Agents also edit and cut their history, so else one whose last reply it holds."""
+    record, histories = reported.turn.record, reported.histories
+    place = {"gateway": record.gateway, "model": record.model, "now": reported.received_at}
+    # Many conversations open with the same words. Only a later request that comes twice is a retry.
+    earlier_histories = (histories if reported.replies else histories[:-1])[-_NEWEST_MESSAGES:]
+    if earlier_histories and (extended := stored.lock_extended(connection, place, earlier_histories, len(histories))):
+        return extended
+
+    def shared_tokens(timeline: Timeline) -> float:
+        answered = _decode_answered(timeline.answered)
+        theirs = {digest for _, digest in answered.prefix.messages} if answered and answered.prefix else set()
+        return sum({each.digest: each.tokens for each in reported.messages if each.digest in theirs}.values())
+
+    closest = max(
+        stored.lock_answered(connection, place, reported.replies[-_NEWEST_MESSAGES:]), key=shared_tokens, default=None
+    )
+    return closest if closest and shared_tokens(closest) >= _LEAST_SHARED_TOKENS else None
