@@ -28,3 +28,7 @@ def teach(service, gateway_count, sizes=(400, 3000, 900, 6000, 1500, 8000), firs
         raw = service.count(**route, request=request).raw
         receipts.append(service.report_usage(**route, request=request, prompt_tokens=round(gateway_count(raw))))
     return receipts
+
+
+def cached_usage(size, reads):
+    return {"prompt_tokens": size, "prompt_tokens_details": {"cached_tokens": reads}}

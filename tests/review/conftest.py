@@ -1,6 +1,9 @@
 import pytest
 
+from tests.prompts import chat, teach
 from tests.review.browser import chromium
+from tests.servers import Server
+from tokensvc import TokenService
 
 
 # Playwright runs an event loop of its own, which must be gone before other modules' tests start theirs.
@@ -22,3 +25,18 @@ def page(browser):
         page.on("request", lambda request: request.url.startswith("http://127.0.0.1:") or faults.append(request.url))
         yield page
     assert faults == []
+
+
+@pytest.fixture(scope="module")
+def site(tmp_path_factory):
+    database = tmp_path_factory.mktemp("review") / "tokensvc.db"
+    with TokenService(database) as service:
+        teach(service, lambda raw: raw, gateway="exact")
+        teach(service, lambda raw: raw + 2000, sizes=(400, 3000, 900, 6000), gateway="hides")
+        teach(service, lambda raw: raw, sizes=(400, 3000, 900, 6000) * 3, gateway="changed")
+        teach(service, lambda raw: raw + 3000, first_seed=500, gateway="changed")
+        route = {"model": "gpt-4o", "gateway": "changed"}
+        service.report_usage(**route, text="hello", prompt_tokens=0)
+        service.report_error(**route, request=chat(9000), error="prompt is too long: 12007 tokens > 12000 maximum")
+    with Server(database) as server:
+        yield server

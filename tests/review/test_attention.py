@@ -1,3 +1,5 @@
+import pytest
+
 from tests.prompts import chat, teach
 
 SIZES = (400, 3000, 900, 6000, 1500, 8000) * 4
@@ -58,3 +60,55 @@ def test_drift_and_refusals_stop_being_news(service, clock):
 
     assert {"drift", "refused"}.isdisjoint(kinds(service)["gpt-4o"])
     assert service.get_calibration("gpt-4o").drift is not None
+
+
+def messages(service):
+    return [concern.message for concern in service.get_calibration("gpt-4o").attention]
+
+
+def with_image(seed):
+    image = {"type": "image_url", "image_url": {"url": f"https://example.com/{seed}.png"}}
+    return {"messages": [{"role": "user", "content": [image, {"type": "text", "text": f"Picture {seed}"}]}]}
+
+
+def test_one_sample_raises_no_flag_alone_or_among_good_ones(service):
+    service.report_usage(model="gpt-4o", request=with_image(0), prompt_tokens=20)
+    assert messages(service) == []
+
+    teach(service, lambda raw: raw, SIZES)
+    assert service.get_calibration("gpt-4o").error_before > 1
+    assert messages(service) == []
+
+
+def test_a_gap_in_media_is_not_called_an_offset(service):
+    for seed in range(3):
+        service.report_usage(model="gpt-4o", request=with_image(seed), prompt_tokens=20)
+
+    assert messages(service)[-1].endswith("over 3 samples: the 3 that are far off all hold images or other media.")
+
+
+def test_requests_of_one_size_cannot_tell_an_offset_from_a_factor(service):
+    teach(service, lambda raw: raw + 2000, sizes=[1000] * 4)
+
+    assert "about +2,000 tokens, in requests too alike in size" in messages(service)[-1]
+
+
+def test_a_correction_that_does_harm_is_flagged_and_scattered_gaps_get_no_cause(service):
+    hidden = iter([1500, 0, 1500, 0, 1500, 0, 1500, 0])
+    teach(service, lambda raw: raw + next(hidden), sizes=[300, 700] * 4)
+
+    worse, miscounted = messages(service)
+    assert worse.startswith("Correction makes it worse")
+    assert miscounted.endswith("4 are far off, and no one offset or factor accounts for them.")
+
+
+@pytest.mark.parametrize(
+    ("odd_count", "gap"), [(lambda raw: raw * 1.4, "40% above"), (lambda raw: raw * 0.7, "30% below")]
+)
+def test_the_client_that_disagrees_is_named(service, odd_count, gap):
+    for seed, size in enumerate(SIZES * 2):
+        client = ("ada", "bob", "cyd", "dee", "odd")[seed % 5]
+        teach(service, odd_count if client == "odd" else lambda raw: raw, [size], seed, client=client)
+
+    [named] = [message for message in messages(service) if "disagrees" in message]
+    assert named.startswith(f'The client "odd" disagrees with the rest: sizes are {gap}')

@@ -1,14 +1,13 @@
-import json
 import re
 import shutil
 import subprocess
-from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.programs import require
-from tests.prompts import chat, teach, words
+from tests.prompts import chat, teach
+from tests.review.browser import figure, route_url, stopped, tab_to
 from tests.servers import Server
 from tokensvc import TokenService
 
@@ -20,31 +19,6 @@ HOSTILE = [
     "__proto__",
 ]
 TOKENS = {"TOKENSVC_TOKEN": "full-clé", "TOKENSVC_COUNT_TOKEN": "count-only"}
-TOOLS = [
-    {"type": "function", "function": {"name": name, "description": words(size), "parameters": {"type": "object"}}}
-    for name, size in (("read_file", 40), ("<b>search</b>", 300))
-]
-
-expect.set_options(timeout=15_000)
-
-
-@pytest.fixture(scope="module")
-def site(tmp_path_factory):
-    database = tmp_path_factory.mktemp("review") / "tokensvc.db"
-    with TokenService(database) as service:
-        teach(service, lambda raw: raw, gateway="exact")
-        teach(service, lambda raw: raw + 2000, sizes=(400, 3000, 900, 6000), gateway="hides")
-        teach(service, lambda raw: raw, sizes=(400, 3000, 900, 6000) * 3, gateway="changed")
-        teach(service, lambda raw: raw + 3000, first_seed=500, gateway="changed")
-        route = {"model": "gpt-4o", "gateway": "changed"}
-        service.report_usage(**route, text="hello", prompt_tokens=0)
-        service.report_error(**route, request=chat(9000), error="prompt is too long: 12007 tokens > 12000 maximum")
-    with Server(database) as server:
-        yield server
-
-
-def route_url(server, gateway, model="gpt-4o", page="route"):
-    return f"{server.url}/#/{page}?{urlencode({'gateway': gateway, 'model': model})}"
 
 
 def report(server, gateway, model="gpt-4o"):
@@ -52,21 +26,7 @@ def report(server, gateway, model="gpt-4o"):
 
 
 def gateways(page):
-    return page.locator("td.route small")
-
-
-def figure(page, label):
-    return page.locator(".figures > div", has=page.get_by_text(label, exact=True)).locator("b")
-
-
-def tab_to(page, target):
-    target.wait_for()
-    for _ in range(40):
-        page.keyboard.press("Tab")
-        if target.evaluate("element => element === document.activeElement"):
-            assert target.evaluate("element => getComputedStyle(element).outlineStyle") != "none"
-            return
-    pytest.fail(f"the keyboard cannot reach {target}")
+    return page.locator("td.subject small")
 
 
 def test_the_shell_has_a_strict_policy_and_is_no_part_of_the_api(server):
@@ -124,6 +84,7 @@ def test_the_keyboard_alone_filters_opens_and_resets(page, server, gateway):
 
     tab_to(page, page.get_by_role("searchbox"))
     page.keyboard.type(gateway)
+    expect(page.get_by_role("status")).to_have_text("1 route")
     tab_to(page, page.get_by_role("button", name="Offset"))
     page.keyboard.press("Space")
     expect(page.locator("th[aria-sort=descending]")).to_have_text("Offset")
@@ -150,9 +111,10 @@ def test_names_stay_text(page, server, gateway, name):
     page.goto(server.url)
 
     page.get_by_role("searchbox").fill(gateway)
-    assert page.locator("td.route a").all_text_contents() == [name]
+    expect(page.get_by_role("status")).to_have_text("1 route")
+    assert page.locator("td.subject a").all_text_contents() == [name]
     assert page.evaluate("document.documentElement.scrollWidth") == 360
-    page.locator("td.route a").click()
+    page.locator("td.subject a").click()
     page.get_by_role("button", name="Reset route").click()
 
     assert page.locator("h1").text_content() == name
@@ -161,49 +123,6 @@ def test_names_stay_text(page, server, gateway, name):
     page.get_by_role("button", name="Reset", exact=True).click()
     page.wait_for_url(f"{server.url}/#/")
     assert server.http.get("/calibrations", params={"gateway": gateway + name[:100]}).json()["calibrations"] == []
-
-
-def test_a_pasted_request_is_broken_down_against_the_limit(page, site):
-    request = chat(9000, 700, 200, tools=TOOLS, seed=7)
-    request["messages"].insert(0, {"role": "system", "content": words(100)})
-    reply = site.post("/count", model="gpt-4o", gateway="changed", request=request, detail=True)
-    page.goto(route_url(site, "changed", page="inspect"))
-
-    tab_to(page, page.get_by_role("textbox", name="Request", exact=True))
-    page.keyboard.insert_text(json.dumps(request))
-    tab_to(page, page.get_by_role("button", name="Count"))
-    page.keyboard.press("Enter")
-
-    expect(figure(page, "Budget")).to_have_text(f"{reply['tokens']:,}")
-    expect(page.get_by_text(f"{reply['tokens'] - 12_000:,} over")).to_be_visible()
-    parts = ["System text", "Tools", "read_file", "<b>search</b>", "Messages", "1 user", "2 assistant", "3 user"]
-    expect(page.locator("td.part")).to_contain_text(parts)
-    expect(page.get_by_role("row", name="1 user")).to_contain_text(f"{reply['detail']['messages'][0]['tokens']:,}")
-
-
-def test_a_pasted_list_of_messages_is_a_request(page, site):
-    page.goto(route_url(site, "changed", page="inspect"))
-    messages = [{"role": "user", "parts": [{"type": "text", "text": "Where is the bug?"}]}]
-    page.get_by_role("textbox", name="Request", exact=True).fill(json.dumps(messages))
-    page.get_by_role("button", name="Count").click()
-
-    expect(page.locator("td.part")).to_contain_text(["0 user Where is the bug?"])
-
-
-@pytest.mark.parametrize(
-    ("pasted", "message"),
-    [
-        ('{"messages": [', "not valid JSON"),
-        ("Hello", "Enter a model"),
-        ('{"model": "gpt-4o", "messages": 3}', "request.messages"),
-    ],
-)
-def test_a_bad_paste_is_explained(page, site, pasted, message):
-    page.goto(f"{site.url}/#/inspect")
-    page.get_by_role("textbox", name="Request", exact=True).fill(pasted)
-    page.get_by_role("button", name="Count").click()
-
-    expect(page.get_by_role("alert")).to_contain_text(message)
 
 
 def test_the_empty_page_gives_a_command_that_works(page, database):
@@ -233,7 +152,13 @@ def test_the_page_asks_for_a_token_and_explains_the_count_only_one(page, databas
         page.get_by_role("button", name="Reset", exact=True).click()
         expect(page.get_by_role("alert")).to_contain_text("a reset needs the full token")
         assert service.get_calibration("gpt-4o").samples == 6
-        page.keyboard.type("full-clé\n")
+        page.keyboard.type("mistyped\n")
+        expect(page.get_by_role("alert")).to_have_text("That token is wrong.")
+        page.reload()
+        page.get_by_role("button", name="Reset route").click()
+        page.get_by_role("button", name="Reset", exact=True).click()
+        page.get_by_label("Full token").fill("full-clé")
+        page.keyboard.press("Enter")
         expect(page.get_by_role("heading", name="No reports yet")).to_be_visible()
         expect(page.locator("pre").first).to_contain_text("Bearer $TOKENSVC_TOKEN")
 
@@ -241,21 +166,113 @@ def test_the_page_asks_for_a_token_and_explains_the_count_only_one(page, databas
         expect(page.get_by_label("Token")).to_be_focused()
 
 
-def test_500_routes_take_one_call(page, database, service):
-    for number in range(500):
-        service.report_usage(model="gpt-4o", gateway=f"team-{number}", raw=1000, prompt_tokens=1000 + number)
-    calls = []
-    page.on("request", lambda request: request.resource_type == "fetch" and calls.append(request.url))
-
+@pytest.fixture(scope="module")
+def crowded_site(tmp_path_factory):
+    database = tmp_path_factory.mktemp("crowded") / "tokensvc.db"
+    with TokenService(database) as service:
+        service.report_usages(
+            {"model": model, "gateway": f"team-{number}", "raw": 1000, "prompt_tokens": 1000 + number}
+            for number in range(150)
+            for model in ("gpt-4o", "claude-haiku-4-5")
+        )
     with Server(database) as server:
-        page.goto(server.url)
-        expect(gateways(page)).to_have_count(500)
-        page.get_by_role("button", name="Error before").click()
-        expect(gateways(page).first).to_have_text("team-499")
-        page.get_by_role("searchbox").fill("GPT team-49")
-        expect(page.get_by_role("status")).to_have_text("11 routes")
+        yield server
 
-    assert calls == [f"{server.url}/calibrations"]
+
+def test_routes_come_a_page_at_a_time_and_are_sorted_and_totalled_as_a_whole(page, crowded_site):
+    sizes = []
+    page.on("response", lambda reply: "/calibrations" in reply.url and sizes.append(len(reply.json()["calibrations"])))
+    page.goto(crowded_site.url)
+
+    expect(gateways(page)).to_have_count(50)
+    expect(figure(page, "Samples")).to_have_text("300")
+    page.get_by_role("button", name="Error before").click()
+    expect(gateways(page).first).to_have_text("team-149")
+    page.get_by_role("link", name="Next").click()
+    expect(page.get_by_text("Page 2 of 6")).to_be_visible()
+    expect(gateways(page).first).to_have_text("team-124")
+    page.get_by_role("searchbox").fill("GPT team-14")
+    expect(page.get_by_role("status")).to_have_text("11 routes")
+    assert max(sizes) == 50
+
+    page.goto(f"{crowded_site.url}/#/?page=99&sort=nonsense")
+    expect(page.get_by_text("Page 6 of 6")).to_be_visible()
+
+
+def test_the_view_outlives_a_reload_and_the_place_a_visit_to_a_route(page, crowded_site):
+    page.goto(crowded_site.url)
+    page.get_by_role("button", name="Error before").click()
+    page.get_by_role("searchbox").fill("claude")
+    expect(page.get_by_role("status")).to_have_text("150 routes")
+
+    page.reload()
+    expect(page.get_by_role("searchbox")).to_have_value("claude")
+    expect(page.locator("th[aria-sort=descending]")).to_have_text("Error before")
+    for number in (2, 3):
+        page.get_by_role("link", name="Next").click()
+        expect(page.get_by_text(f"Page {number} of 3")).to_be_visible()
+    row_121 = page.get_by_role("row").filter(has=page.get_by_text("team-29", exact=True)).get_by_role("link")
+    row_121.scroll_into_view_if_needed()
+    place = page.evaluate("scrollY")
+    row_121.click()
+    page.get_by_role("button", name="Reset route").wait_for()
+    assert page.evaluate("scrollY") == 0 < place
+
+    page.go_back()
+    expect(row_121).to_be_focused()
+    assert page.evaluate("scrollY") == place
+
+
+def test_a_route_says_what_its_samples_support(page, server, gateway):
+    for seed in range(12):
+        client, hidden = ("odd <b>", 3000) if seed % 3 == 2 else (f"usual-{seed % 3}", 0)
+        fields = {"request": chat(2000, seed=seed), "prompt_tokens": 2007 + hidden, "client": client}
+        server.post("/feedback/usage", model="gpt-4o", gateway=gateway, **fields)
+    report(server, gateway, "o3")
+
+    page.goto(route_url(server, gateway))
+    expect(page.locator(".concerns")).to_contain_text('The client "odd <b>" disagrees with the rest')
+    page.goto(route_url(server, gateway, "o3"))
+    expect(figure(page, "Samples")).to_have_text("1")
+    expect(page.locator(".badge")).to_have_count(0)
+
+
+def test_a_slow_reset_cannot_be_cancelled_and_is_confirmed(page, server, gateway):
+    report(server, gateway)
+    page.goto(route_url(server, gateway))
+    page.get_by_role("button", name="Reset route").click()
+
+    with stopped(server):
+        page.get_by_role("button", name="Reset", exact=True).click()
+        expect(page.get_by_role("button", name="Cancel")).to_be_disabled()
+        page.keyboard.press("Escape")
+        expect(page.get_by_role("dialog")).to_contain_text("Resetting…")
+
+    expect(page.get_by_text(f"The route of gpt-4o on {gateway} was reset.")).to_be_visible()
+    page.get_by_role("link", name="Inspect").click()
+    expect(page.get_by_text("was reset")).to_have_count(0)
+
+
+def test_a_hung_service_is_reported(page, site):
+    page.goto(site.url)
+    link = page.get_by_role("link", name="gpt-4o").first
+    link.wait_for()
+
+    with stopped(site):
+        link.click()
+        expect(page.get_by_role("alert")).to_have_text("The service gave no answer within 10 seconds.")
+
+    page.get_by_role("button", name="Try again").click()
+    expect(page.get_by_role("button", name="Reset route")).to_be_visible()
+
+
+@pytest.mark.parametrize("path", ["/docs", "/docs/"])
+def test_the_api_viewer_opens_and_suits_a_phone(browser, site, path):
+    with browser.new_context(viewport={"width": 390, "height": 800}, is_mobile=True) as context:
+        page = context.new_page()
+        page.goto(site.url + path)
+        expect(page.get_by_text("Count many subjects on one route.")).to_be_visible()
+        assert page.evaluate("document.documentElement.scrollWidth") == 390
 
 
 @pytest.mark.parametrize("scheme", ["light", "dark"])
@@ -264,8 +281,17 @@ def test_pages_follow_the_colour_scheme_and_fit_the_window(page, site, scheme, w
     page.emulate_media(color_scheme=scheme)
     page.set_viewport_size({"width": width, "height": 800})
 
-    for url, ready in ((site.url, "table"), (route_url(site, "changed"), "circle"), (f"{site.url}/#/inspect", "form")):
-        page.goto(url)
+    conversation = site.http.get("/conversations").json()["conversations"][0]["id"]
+    pages = {
+        "": "table",
+        "route?model=gpt-4o&gateway=changed": "circle",
+        "conversations": "td.share",
+        f"conversation?id={conversation}": ".turn",
+        "inspect": "form",
+    }
+
+    for address, ready in pages.items():
+        page.goto(f"{site.url}/#/{address}")
         page.wait_for_selector(ready)
         assert page.evaluate("document.documentElement.scrollWidth") == width
 

@@ -8,12 +8,13 @@ from litestar.response import Stream
 from tokensvc.api import lanes
 from tokensvc.api.bodies import parse_body, receive_body
 from tokensvc.api.dispatch import HttpRequest, query_fields, service_of
-from tokensvc.api.listing import list_reply
+from tokensvc.api.listing import CalibrationPage, list_reply
 from tokensvc.errors import InvalidInputError
-from tokensvc.schemas.fields import EditorLimits, OverrideFields
-from tokensvc.schemas.replies import CalibrationDetail, CalibrationList, ModelInfo
+from tokensvc.schemas.fields import EditorLimits, OverrideFields, RoutePageFields
+from tokensvc.schemas.replies import CalibrationDetail, ModelInfo
 
 _GATEWAY = ("gateway",)
+_PAGE = tuple(RoutePageFields.__annotations__)
 _LIMITS = tuple(EditorLimits.__annotations__)
 
 
@@ -42,11 +43,12 @@ async def override_model(request: HttpRequest) -> ModelInfo:
     return await lanes.writing.run(override, lanes.weight_of(body))
 
 
-@get("/calibrations", opt={"access": "read", "query": _GATEWAY, "reply": CalibrationList})
+@get("/calibrations", opt={"access": "read", "query": (*_GATEWAY, *_PAGE), "reply": CalibrationPage})
 async def list_calibrations(request: HttpRequest) -> Stream:
     """List what each route has learned."""
     routes = service_of(request).iter_calibrations(request.query_params.get("gateway"))
-    return await lanes.reading.run(lambda: list_reply(routes))
+    page = query_fields(request, RoutePageFields)
+    return await lanes.reading.run(lambda: list_reply(routes, page))
 
 
 @get("/calibrations/{model:path}", opt={"access": "read", "query": _GATEWAY})

@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import Any, Literal, get_args, get_type_hints
 
 import msgspec
-from litestar import Litestar, MediaType, get
+from litestar import Litestar, MediaType, Response, get
 from litestar.exceptions import NotFoundException
 from litestar.handlers import BaseRouteHandler
-from litestar.response import File
+from litestar.response import File, Redirect
 from litestar.routes import BaseRoute, HTTPRoute
 
 from tokensvc.api.dispatch import HttpRequest
 from tokensvc.api.problems import MEDIA_TYPE, Problem
-from tokensvc.schemas.fields import EditorLimits, PageFields
+from tokensvc.schemas.fields import EditorLimits, RoutePageFields
 
 _PUBLIC = {"access": "public"}
 _ASSETS = {"swagger-ui.css": "text/css", "swagger-ui-bundle.js": "text/javascript"}
@@ -38,11 +38,13 @@ _EXAMPLES: dict[str, object] = {
 }
 _TYPED_PARAMETERS = {
     name: msgspec.json.schema(get_args(kind)[0])
-    for fields in (EditorLimits, PageFields)
+    for fields in (EditorLimits, RoutePageFields)
     for name, kind in fields.__annotations__.items()
 }
+# Addresses are relative, so that the viewer also works under a proxy's prefix.
 _VIEWER = """<!doctype html>
 <html lang="en"><meta charset="utf-8"><title>tokensvc API</title>
+<meta name="viewport" content="width=device-width, initial-scale=1">
 <link rel="icon" href="data:,"><link rel="stylesheet" href="docs/swagger-ui.css">
 <div id="api"></div><script src="docs/swagger-ui-bundle.js"></script>
 <script>SwaggerUIBundle({url: "openapi.json", dom_id: "#api", validatorUrl: null})</script></html>
@@ -55,8 +57,8 @@ async def openapi_document(request: HttpRequest) -> dict[str, Any]:
 
 
 @get("/docs", include_in_schema=False, media_type=MediaType.HTML, opt=_PUBLIC)
-async def viewer() -> str:
-    return _VIEWER
+async def viewer(request: HttpRequest) -> Response[str]:
+    return Redirect("../docs") if request.scope["raw_path"].endswith(b"/") else Response(_VIEWER)
 
 
 @get("/docs/{name:str}", include_in_schema=False, opt=_PUBLIC)

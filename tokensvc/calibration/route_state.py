@@ -153,7 +153,9 @@ class RouteState(Struct, frozen=True):
             learner, change = (not sample.is_partial and learner.after_drift(report.at)) or (learner, None)
             of_route = learner.predict(point, prior, None, use_anchors=False)
             verdict = judge_size(point, of_route, client in learner.dissenters)
-            score = Score.of(size, raw, predicted, bound)
+            score = Score.of(size, raw, predicted, bound)._replace(
+                has_media=point.media > 0, client=client, above_route=size / max(of_route.estimate, 1.0) - 1
+            )
             scorecard = self.scorecard if sample.is_partial else self.scorecard.with_score(score)
             state = replace(self, learner=learner, scorecard=scorecard)._with_text_of(sample, verdict, profile)
             drift = None if change is None else self._drift_to(state, change, report.at, profile)

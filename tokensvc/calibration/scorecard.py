@@ -1,5 +1,6 @@
 """How well a route has been predicted lately. Every report is predicted before it is learned from."""
 
+from itertools import islice
 from typing import NamedTuple
 
 from msgspec import Struct, structs
@@ -13,10 +14,17 @@ class Score(NamedTuple):
     error_before: float
     error_after: float
     bound_held: bool
+    # Snapshots of the first release lack the rest.
+    raw: int = 0
+    reported: int = 0
+    has_media: bool = False
+    client: str = ""
+    above_route: float = 0.0  # against what the route as a whole makes of the request
 
     @classmethod
     def of(cls, reported: int, raw: int, predicted: int, bound: int) -> "Score":
-        return cls(abs(raw - reported) / reported, abs(predicted - reported) / reported, bound >= reported)
+        errors = abs(raw - reported) / reported, abs(predicted - reported) / reported
+        return cls(*errors, bound >= reported, raw, reported)
 
 
 class Scorecard(Struct, frozen=True):
@@ -38,5 +46,6 @@ class Scorecard(Struct, frozen=True):
         """The recent error before and after correction, and how often the bound held."""
         if not self.recent:
             return None, None, None
-        before, after, held = (round(sum(column) / len(column), 5) for column in zip(*self.recent, strict=True))
+        columns = islice(zip(*self.recent, strict=True), 3)
+        before, after, held = (round(sum(column) / len(column), 5) for column in columns)
         return before, after, held

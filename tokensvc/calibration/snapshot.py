@@ -63,7 +63,7 @@ class Snapshot(Struct, frozen=True):
         if drift is None or (feedback and drift.at >= feedback[0].at):
             drift = state.scorecard.drift
         fragments = replace(self.fragments, weights=state.fragments.weights, changes=self.fragments.changes + 1)
-        scorecard = replace(self.scorecard, drift=drift)
+        scorecard = replace(self.scorecard, drift=drift, recent=state.scorecard.recent)
         return RouteState(learner, self.override, self.limits, fragments, scorecard, state.text_mix)
 
 

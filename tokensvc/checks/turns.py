@@ -27,6 +27,7 @@ class TurnRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     caches_for_an_hour: bool = False
     # The rest is against the last turn that the gateway answered.
     has_previous: bool = False
+    previous_tokens: int | None = None
     previous_reads: int | None = None
     pause: int | None = None
     was_compared: bool = False  # both turns showed their requests
@@ -69,6 +70,7 @@ def compared(turn: SentTurn, previous: SentTurn | None) -> TurnRecord:
     now = replace(
         now,
         has_previous=True,
+        previous_tokens=then.prompt_tokens,
         previous_reads=then.cache_reads,
         pause=now.at - then.at if now.is_timed and then.is_timed and now.at >= then.at else None,
     )
@@ -85,10 +87,15 @@ def compared(turn: SentTurn, previous: SentTurn | None) -> TurnRecord:
 
 def evidence_of(turn: TurnRecord) -> str:
     """A pause is stated and not blamed: how long a cache lasts is the provider's secret."""
+    if turn.change == PrefixChange("model", name=turn.model):
+        return f"The model changed to {turn.model}."
     if turn.change:
         return f"The prefix changed at {turn.change}."
+    shrinkage = turn.previous_tokens - turn.prompt_tokens if turn.previous_tokens and turn.prompt_tokens else 0
     if not turn.was_compared:
         prefix = "The requests could not be compared."
+    elif shrinkage > 0:
+        prefix = f"The requests show no change in the prefix, yet the gateway counted {shrinkage:,} fewer tokens."
     elif turn.is_partial:
         prefix = "The earlier messages are unchanged. The log does not show all tools and system text."
     else:

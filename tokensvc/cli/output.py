@@ -1,14 +1,17 @@
 """Print for a terminal. Whatever came from users stays text: neither Rich's markup nor an escape code."""
 
+import csv
+import io
 import shutil
 import sys
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 import click
 
 # Narrower than this, a table would be all line breaks, so it is left to the terminal to wrap it.
 _LEAST_WIDTH = 80
 _UNLIMITED_WIDTH = 10_000
+_FORMULA_STARTS = ("=", "+", "-", "@")
 
 
 def printable(text: str) -> str:
@@ -55,3 +58,18 @@ def print_table(
     click.echo("\n".join(line.rstrip() for line in drawn.get().splitlines()))
     if left_out:
         click.echo(f"A wider terminal, or a pipe, also shows: {', '.join(left_out)}.".replace("\n", " "))
+
+
+def print_csv(header: Sequence[str], rows: Iterable[Mapping[str, object]]) -> None:
+    text = io.StringIO()
+    csv.writer(text).writerows([header, *([_inert(row[name]) for name in header] for row in rows)])
+    click.echo(text.getvalue().encode(), nl=False)
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
+    if not isinstance(cell, str):
+        return cell
+    # Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.
+    pieces = printable(cell).split(";")
+    return ";".join(f"'{piece}" if piece.lstrip(' "').startswith(_FORMULA_STARTS) else piece for piece in pieces)

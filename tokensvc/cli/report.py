@@ -1,18 +1,18 @@
 """`tokensvc report`."""
 
-import csv
-import io
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 import click
 import msgspec
+from msgspec.structs import asdict
 
 from tokensvc.cli.options import database_option, service_to_read
-from tokensvc.cli.output import percent, print_table, printable
+from tokensvc.cli.output import percent, print_csv, print_table, printable
+from tokensvc.schemas.replies import CalibrationSummary, ConversationSummary
 
 if TYPE_CHECKING:
-    from tokensvc.schemas.replies import CalibrationSummary
+    from tokensvc.service import TokenService
 
 _HEADER = (
     *("model", "gateway", "attention", "samples", "tokenizer", "factor", "offset"),
@@ -23,33 +23,77 @@ _CSV_HEADER = (
     *("model", "gateway", "samples", "tokenizer", "factor", "offset", "error_before", "error_after", "bound_held"),
     *("refusals", "set_aside", "learned_limit", "drift_at", "drift", "updated_at", "attention"),
 )
-_FORMULA_STARTS = ("=", "+", "-", "@")
+_CONVERSATION_HEADER = (
+    *("conversation", "model", "gateway", "turns", "tokens", "limit", "full", "cache\ndrops", "last turn\n(UTC)"),
+)
+_FIRST_STEPS = "POST a report to /feedback/usage, or run `tokensvc import FILE`."
 
 
 @click.command()
-@click.option("--gateway", "-g", help="Show only this gateway's routes.")
-@click.option("--json", "as_json", is_flag=True, help="Print what GET /calibrations gives.")
+@click.option("--gateway", "-g", help="Show only this gateway's.")
+@click.option("--conversations", is_flag=True, help="Show conversations, newest first, in place of routes.")
+@click.option("--json", "as_json", is_flag=True, help="Print what GET /calibrations or GET /conversations gives.")
 @click.option("--csv", "as_csv", is_flag=True, help="Print CSV for a spreadsheet.")
 @database_option
-def report(gateway: str | None, as_json: bool, as_csv: bool, database: str | None) -> None:
+def report(gateway: str | None, conversations: bool, as_json: bool, as_csv: bool, database: str | None) -> None:
     """Show what each route has learned. What needs attention comes first."""
     if as_json and as_csv:
         raise click.UsageError("give only one of --json and --csv")
     with service_to_read(database) as service:
-        reply = service.list_calibrations(gateway)
+        (_report_conversations if conversations else _report_routes)(service, gateway, as_json, as_csv)
+
+
+def _report_routes(service: "TokenService", gateway: str | None, as_json: bool, as_csv: bool) -> None:
+    reply = service.list_calibrations(gateway)
     routes = reply.calibrations
     if as_json:
         click.echo(msgspec.json.encode(reply))
     elif as_csv:
-        click.echo(_as_csv(routes).encode(), nl=False)
+        print_csv(_CSV_HEADER, map(_cells, routes))
     elif routes:
         print_table(_HEADER, map(_row, routes), words=("model", "gateway", "tokenizer"), spare=_SPARE)
         _print_concerns(routes)
     else:
-        click.echo("No route has had feedback yet. POST a report to /feedback/usage, or run `tokensvc import FILE`.")
+        click.echo(f"No route has had feedback yet. {_FIRST_STEPS}")
 
 
-def _row(route: "CalibrationSummary") -> list[str]:
+def _report_conversations(service: "TokenService", gateway: str | None, as_json: bool, as_csv: bool) -> None:
+    from tokensvc.schemas.fields import MOST_PAGE_ROWS
+
+    reply = service.list_conversations(gateway, limit=MOST_PAGE_ROWS)
+    found = reply.conversations
+    while len(found) < reply.total and (
+        more := service.list_conversations(gateway, limit=MOST_PAGE_ROWS, offset=len(found)).conversations
+    ):
+        found += more
+    if as_json:
+        click.echo(msgspec.json.encode(reply))
+    elif as_csv:
+        cells = (asdict(each) | {"updated_at": _time(each.updated_at)} for each in found)
+        print_csv(ConversationSummary.__struct_fields__, cells)
+    elif found:
+        words = ("conversation", "model", "gateway")
+        print_table(_CONVERSATION_HEADER, map(_conversation_row, found), words, spare=("limit", "gateway"))
+    else:
+        click.echo(f"No conversation has had a report in the last 30 days. {_FIRST_STEPS}")
+
+
+def _conversation_row(conversation: ConversationSummary) -> list[str]:
+    tokens, limit = conversation.tokens, conversation.max_input_tokens
+    return [
+        conversation.id,
+        conversation.model,
+        conversation.gateway,
+        f"{conversation.turn_count:,}",
+        f"{tokens:,}" if tokens else "-",
+        f"{limit:,}" if limit else "-",
+        percent(tokens / limit if tokens and limit else None, 0),
+        f"{conversation.cache_drops:,}",
+        _time(conversation.updated_at)[:16].replace("T", " "),
+    ]
+
+
+def _row(route: CalibrationSummary) -> list[str]:
     return [
         route.model,
         route.gateway,
@@ -67,36 +111,21 @@ def _row(route: "CalibrationSummary") -> list[str]:
     ]
 
 
-def _print_concerns(routes: list["CalibrationSummary"]) -> None:
+def _print_concerns(routes: list[CalibrationSummary]) -> None:
     for route in routes:
         if route.attention:
             click.secho("\n" + printable(f"{route.model} on {route.gateway}"), bold=True)
-            click.echo("\n".join(f"  {concern.message}" for concern in route.attention))
+            click.echo("\n".join(f"  {printable(concern.message)}" for concern in route.attention))
 
 
-def _as_csv(routes: list["CalibrationSummary"]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text)
-    writer.writerow(_CSV_HEADER)
-    for route in routes:
-        cells = msgspec.structs.asdict(route) | {
-            "learned_limit": route.learned_limit and route.learned_limit.tokens,
-            "drift_at": route.drift and _time(route.drift.at),
-            "drift": route.drift and route.drift.what,
-            "updated_at": _time(route.updated_at),
-            "attention": " ".join(concern.kind for concern in route.attention),
-        }
-        writer.writerow(_inert(cells[name]) for name in _CSV_HEADER)
-    return text.getvalue()
-
-
-def _inert(cell: object) -> object:
-    """A spreadsheet runs text that starts like a formula, unless an apostrophe comes first."""
-    if not isinstance(cell, str):
-        return cell
-    # Where the list separator is a semicolon, a spreadsheet starts a new cell after each one.
-    pieces = printable(cell).split(";")
-    return ";".join(f"'{piece}" if piece.lstrip(' "').startswith(_FORMULA_STARTS) else piece for piece in pieces)
+def _cells(route: CalibrationSummary) -> dict[str, object]:
+    return asdict(route) | {
+        "learned_limit": route.learned_limit and route.learned_limit.tokens,
+        "drift_at": route.drift and _time(route.drift.at),
+        "drift": route.drift and route.drift.what,
+        "updated_at": _time(route.updated_at),
+        "attention": " ".join(dict.fromkeys(concern.kind for concern in route.attention)),
+    }
 
 
 def _time(milliseconds: int) -> str:

@@ -101,6 +101,17 @@ class PageFields(TypedDict, total=False):
     offset: Annotated[int, Meta(ge=0, le=2**31)] | None
 
 
+RouteColumn = Literal[
+    "attention", "model", "samples", "tokenizer", "factor", "offset", "error_before", "error_after", "bound_held",
+    "learned_limit", "refusals", "drift",
+]  # fmt: skip
+
+
+class RoutePageFields(PageFields, total=False):
+    sort: RouteColumn | None
+    descending: bool | None
+
+
 Policy = Literal["auto", "copilot", "cline"]
 CacheReading = Annotated[Any, Meta(description="A usage object, or a count of tokens read from the cache")]
 Fall = Annotated[LimitTokens | None, Meta(description="The smallest fall that is a drop; 4,096 when absent")]

@@ -5,7 +5,7 @@ from msgspec.structs import asdict, replace
 
 from tokensvc.calibration.snapshot import LEARNER_VERSION
 from tokensvc.schemas.replies import CalibrationSummary, LearnedLimitInfo
-from tokensvc.service.attention import concerns_of
+from tokensvc.service.attention import concerns_of, news_of
 from tokensvc.service.route import Route
 
 
@@ -20,7 +20,7 @@ def summarize(route: Route) -> CalibrationSummary | None:
         limit = learned.limit
         learned_limit = LearnedLimitInfo(limit.max_input(), limit.window is not None, limit.source, learned.expires_at)
     error_before, error_after, bound_held = scorecard.means()
-    return CalibrationSummary(
+    summary = CalibrationSummary(
         model=route.key.model,
         gateway=route.key.gateway,
         tokenizer=route.profile.tokenizer,
@@ -37,6 +37,7 @@ def summarize(route: Route) -> CalibrationSummary | None:
         updated_at=scorecard.updated_at,
         scored=len(scorecard.recent),
     )
+    return replace(summary, attention=list(concerns_of(summary, scorecard.recent)))
 
 
 def encode_summary(route: Route) -> str | None:
@@ -54,4 +55,4 @@ def as_of(summary: CalibrationSummary, now: int) -> CalibrationSummary:
     """Add what depends on the time, and so cannot be stored."""
     if summary.learned_limit and now >= summary.learned_limit.expires_at:
         summary = replace(summary, learned_limit=None)
-    return replace(summary, attention=list(concerns_of(summary, now)))
+    return replace(summary, attention=[*news_of(summary, now), *summary.attention])

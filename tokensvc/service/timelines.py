@@ -70,8 +70,9 @@ def _lock_continued(connection: Connection, reported: ReportedTurn) -> Timeline 
     """The one that it extends. Agents also edit and cut their history, so else one whose last reply it holds."""
     record, histories = reported.turn.record, reported.histories
     place = {"gateway": record.gateway, "model": record.model, "now": reported.received_at}
-    # Many conversations open with the same words. Only a later request that comes twice is a retry.
-    earlier_histories = (histories if reported.replies else histories[:-1])[-_NEWEST_MESSAGES:]
+    # A request that comes twice is a retry, unless it is a greeting with which anyone could have begun.
+    is_greeting = not reported.replies and reported.turn.history_tokens < _LEAST_SHARED_TOKENS
+    earlier_histories = (histories[:-1] if is_greeting else histories)[-_NEWEST_MESSAGES:]
     if earlier_histories and (extended := stored.lock_extended(connection, place, earlier_histories, len(histories))):
         return extended
 

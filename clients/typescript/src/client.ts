@@ -141,6 +141,20 @@ export class TokensvcClient {
     return reply?.notices ?? [];
   }
 
+  listConversations(fields: api.ConversationPage = {}): Promise<api.ConversationList | undefined> {
+    return this.#call(() => {
+      const given = Object.entries({ gateway: this.#surroundings.labels.gateway, ...fields }).filter(
+        ([, value]) => value !== undefined,
+      );
+      const query = new URLSearchParams(given.map(([name, value]): [string, string] => [name, String(value)]));
+      return this.#surroundings.transport.send<api.ConversationList>("GET", `/conversations?${query}`);
+    });
+  }
+
+  getConversation(conversation: string): Promise<api.ConversationDetail | undefined> {
+    return this.#call(() => this.#surroundings.transport.send<api.ConversationDetail>("GET", pathOf(conversation)));
+  }
+
   async deleteConversation(conversation: string): Promise<void> {
     await this.#call(() => this.#surroundings.transport.send("DELETE", pathOf(conversation)));
   }

@@ -84,6 +84,8 @@ export interface FeedbackFields extends SubjectFields {
   raw?: number;
   /** Makes retries count once. Default: a new one. */
   id?: string | undefined;
+  /** Names the conversation. Default: it is known by its messages. */
+  conversation?: string | undefined;
 }
 
 export interface UsageFields extends FeedbackFields {
@@ -221,4 +223,49 @@ export interface CacheNotice extends CacheCheck {
   model: string;
   level: "info" | "warning";
   ephemeral: boolean;
+}
+
+export interface ConversationPage {
+  /** Default: the client's own, or else all. */
+  gateway?: string;
+  search?: string;
+  limit?: number;
+  offset?: number;
+}
+
+export interface ConversationSummary {
+  id: string;
+  model: string;
+  gateway: string;
+  turn_count: number;
+  tokens: number | null;
+  max_input_tokens: number | null;
+  cache_drops: number;
+  updated_at: number;
+}
+
+export interface ConversationList {
+  conversations: ConversationSummary[];
+  total: number;
+}
+
+export interface Turn {
+  number: number;
+  at: number;
+  model: string;
+  prompt_tokens: number | null;
+  predicted: number | null;
+  max_input_tokens: number | null;
+  breakdown: Count["breakdown"] | null;
+  cache_read_tokens: number | null;
+  refused: boolean;
+  shortened: boolean;
+  /** Milliseconds since the turn before. */
+  pause: number | null;
+  cache: CacheCheck | null;
+  drop: { evidence: string; reread_tokens: number; reread_usd: number | null; priced_by: string | null } | null;
+}
+
+export interface ConversationDetail extends ConversationSummary {
+  turns: Turn[];
 }

@@ -205,3 +205,19 @@ test("the checks", async (t) => {
   await tokens.deleteConversation(conversation);
   assert.deepEqual(errors, []);
 });
+
+test("reports form a conversation, which is listed under the client's gateway", async (t) => {
+  const { tokens, gateway: conversation, errors } = clientOf(t, { url: service.url });
+  for (const cached_tokens of [9000, 0]) {
+    const usage = { prompt_tokens: 10_000, prompt_tokens_details: { cached_tokens } };
+    await tokens.reportUsage({ model: MODEL, request: chat(10_000), usage, conversation });
+  }
+
+  const list = await tokens.listConversations({ limit: 5 });
+  assert.deepEqual(
+    list?.conversations.map((each) => [each.id, each.turn_count]),
+    [[conversation, 2]],
+  );
+  assert.equal((await tokens.getConversation(conversation))?.turns[1]?.drop?.reread_tokens, 9000);
+  assert.deepEqual(errors, []);
+});

@@ -19,7 +19,17 @@ interface Schema {
   default?: unknown;
 }
 
-const REPLIES = ["Count", "UsageReceipt", "ErrorReceipt", "SummaryCheck", "ContextPlan", "Rollback", "CacheNotice"];
+const REPLIES = [
+  "Count",
+  "UsageReceipt",
+  "ErrorReceipt",
+  "SummaryCheck",
+  "ContextPlan",
+  "Rollback",
+  "CacheNotice",
+  "ConversationList",
+  "ConversationDetail",
+];
 const FIELDS = ["CountFields", "UsageFields", "ErrorFields", "SummarizeFields", "ContextFields", "CacheDropFields"];
 // The client converts these from the editor's objects before it sends them.
 const CONVERTED = '"request" | "previous_request" | "message" | "messages"';

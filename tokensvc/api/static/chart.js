@@ -42,20 +42,20 @@ export const cross = (kind, [x, y], title) =>
  * An axis is a scale with a `title` and a `format`. `marks` gets a function from values to pixels, and the frame.
  * The plot is drawn again when its width changes, so that its text keeps one size.
  */
-export function chart(label, x, y, marks) {
-  const holder = html("div", { class: "chart", style: { height: `${HEIGHT}px` } });
+export function chart(label, x, y, marks, height = HEIGHT) {
+  const holder = html("div", { class: "chart", style: { height: `${height}px` } });
   new ResizeObserver(
     ([
       {
         contentRect: { width },
       },
-    ]) => width && fill(holder, draw(width, label, x, y, marks)),
+    ]) => width && fill(holder, draw(width, height, label, x, y, marks)),
   ).observe(holder);
   return holder;
 }
 
-function draw(width, label, x, y, marks) {
-  const frame = { left: MARGIN.left, right: width - MARGIN.right, top: MARGIN.top, bottom: HEIGHT - MARGIN.bottom };
+function draw(width, height, label, x, y, marks) {
+  const frame = { left: MARGIN.left, right: width - MARGIN.right, top: MARGIN.top, bottom: height - MARGIN.bottom };
   const { left, right, top, bottom } = frame;
   const across = (value) => left + x.share(value) * (right - left);
   const up = (value) => bottom - y.share(value) * (bottom - top);
@@ -63,7 +63,7 @@ function draw(width, label, x, y, marks) {
   const area = { x: left, y: 0, width: right - left, height: bottom };
   return svg(
     "svg",
-    { width, height: HEIGHT, role: "img", "aria-label": label },
+    { width, height, role: "img", "aria-label": label },
     y.ticks.map((tick) => [
       line("grid", [
         [left, up(tick)],
@@ -82,7 +82,7 @@ function draw(width, label, x, y, marks) {
       [left, bottom],
       [right, bottom],
     ]),
-    text((left + right) / 2, HEIGHT - 6, "middle", x.title),
+    text((left + right) / 2, height - 6, "middle", x.title),
     text(0, 11, "start", y.title),
     // A nested viewport clips the lines that run past the axes.
     svg(

@@ -1,7 +1,6 @@
 // Pieces that several pages use.
 
-import { token } from "./api.js";
-import { html } from "./dom.js";
+import { fill, html } from "./dom.js";
 import { sentence } from "./format.js";
 
 export const linkTo = (page, { model, gateway }) => `#/${page}?${new URLSearchParams({ gateway, model })}`;
@@ -11,7 +10,7 @@ export const heading = (...children) => html("h1", { tabindex: -1 }, children);
 /** Isolated, so that a right-to-left name cannot reorder the text around it. */
 export const name = (text) => html("bdi", { class: "name" }, text);
 
-export const concernName = (kind) => kind[0].toUpperCase() + kind.slice(1).replaceAll("_", " ");
+const concernName = (kind) => kind[0].toUpperCase() + kind.slice(1).replaceAll("_", " ");
 
 export const badge = ({ kind, message }) => html("span", { class: `badge ${kind}`, title: message }, concernName(kind));
 
@@ -56,12 +55,38 @@ export function table(label, columns, items) {
   );
 }
 
+/** Each segment is `[class, tokens]`. A `limit` is drawn as a mark. */
+export function bar(segments, total, limit) {
+  const share = (size) => `${(100 * size) / total}%`;
+  const pieces = segments
+    .filter(([, size]) => size > 0)
+    .map(([kind, size]) => html("i", { class: kind, style: { width: share(size) } }));
+  return html(
+    "span",
+    { class: "bar" },
+    pieces,
+    limit != null && html("i", { class: "limit", style: { left: share(limit) } }),
+  );
+}
+
+/** One line above the page. What is announced before a change of page is shown on the new one. */
+export const notice = {
+  next: null,
+  show(text, kind) {
+    const [holder, line] = [document.querySelector("#notice"), text && html("p", { class: kind }, sentence(text))];
+    if (holder.textContent !== (line?.textContent ?? "")) fill(holder, line);
+  },
+  turnPage() {
+    this.show(this.next, "done");
+    this.next = null;
+  },
+};
+
 export function tokenForm(label, action, then) {
   const input = html("input", { type: "password", required: true, autocomplete: "off" });
   const onsubmit = (event) => {
     event.preventDefault();
-    token.set(input.value.trim());
-    then();
+    then(input.value.trim());
   };
   return html("form", { class: "inline", onsubmit }, field(label, input), html("button", { class: "primary" }, action));
 }

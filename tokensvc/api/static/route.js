@@ -1,10 +1,11 @@
 // One route: its figures, its plots, what was set aside, and the reset.
 
-import { getRoute, resetRoute } from "./api.js";
-import { fill, html } from "./dom.js";
+import { getRoute } from "./api.js";
+import { html } from "./dom.js";
 import { NONE, factor, moment, percent, plural, sentence, signed, whole } from "./format.js";
-import { badge, card, figures, heading, linkTo, name, problem, table, tokenForm } from "./parts.js";
+import { badge, card, figures, heading, linkTo, name, table } from "./parts.js";
 import { errorPlot, fitPlot } from "./plots.js";
+import { resetCard } from "./reset.js";
 
 const SIZE_COLUMNS = [
   ["When", (each) => moment(each.at), "tight"],
@@ -28,13 +29,19 @@ export async function routePage(parameters) {
       facts,
       ` · last report ${moment(route.updated_at)} · `,
       html("a", { href: linkTo("inspect", route) }, "Inspect a request"),
+      " · ",
+      html(
+        "a",
+        { href: `#/conversations?${new URLSearchParams({ search: `${route.model} ${route.gateway}`.slice(0, 256) })}` },
+        "Conversations",
+      ),
     ),
     concerns(route),
     summary(route),
     html("div", { class: "pair" }, fitPlot(route), errorPlot(route)),
     setAside(route),
     history(route),
-    reset(route),
+    resetCard(route),
   ];
   return { title: route.model, content };
 }
@@ -99,55 +106,4 @@ function history({ observations }) {
     html("summary", null, `The plotted ${observations.length === 1 ? "report" : "reports"} as a table`),
     table("Recent reports", columns, [...observations].reverse()),
   );
-}
-
-function reset(route) {
-  const outcome = html("div");
-  const dialog = html(
-    "dialog",
-    { "aria-labelledby": "reset-title" },
-    html("h2", { id: "reset-title" }, "Reset ", name(route.model), "?"),
-    html(
-      "p",
-      null,
-      `It forgets ${plural(route.samples, "sample")} on `,
-      name(route.gateway),
-      ". This cannot be undone.",
-    ),
-    html(
-      "div",
-      { class: "actions" },
-      html("button", { onclick: () => dialog.close() }, "Cancel"),
-      html("button", { class: "danger", onclick: confirm }, "Reset"),
-    ),
-    outcome,
-  );
-
-  async function confirm() {
-    try {
-      await resetRoute(route);
-    } catch (error) {
-      // Someone else may have reset it first.
-      if (error.status !== 404) return explain(error);
-    }
-    location.replace("#/");
-  }
-
-  function explain({ status, message }) {
-    const isCountOnly = status === 403 && message.startsWith("Authorization");
-    if (!isCountOnly && status !== 401) return fill(outcome, problem(message));
-    const cause = isCountOnly
-      ? "The count-only token can look, but a reset needs the full token"
-      : "That token is wrong";
-    fill(outcome, problem(cause), tokenForm("Full token", "Reset with this token", confirm))
-      .querySelector("input")
-      .focus();
-  }
-
-  const open = () => {
-    fill(outcome);
-    dialog.showModal();
-  };
-  const note = "Forget its samples, slopes, offset, learned limit and drift. Overrides stay.";
-  return card("Start again", note, html("button", { class: "danger", onclick: open }, "Reset route"), dialog);
 }
