@@ -44,7 +44,7 @@ def raw(service, model, **request):
 def event(uuid, parent, content, reply=None, size=0, model="claude-sonnet-4-5", **fields):
     usage = {"input_tokens": 3, "cache_read_input_tokens": size - 3}
     message = {"content": content} | ({"id": reply, "model": model, "usage": usage} if reply else {})
-    kind = "assistant" if reply else "user"
+    kind, fields = "assistant" if reply else "user", {"sessionId": "s", **fields}
     return {"uuid": uuid, "parentUuid": parent, "type": kind, "message": message, "timestamp": THEN, **fields}
 
 
@@ -76,6 +76,8 @@ def test_claude_code(import_log, service):
     assert "4 calls: 4 accepted" in import_log(log + '{"uuid": "12", "parentU').stdout
     assert seen(service, "claude-sonnet-4-5", "anthropic") == list(zip(raws, sizes, strict=True))
     assert service.get_calibration("claude-sonnet-4-5", "anthropic").offset == 0
+    assert [turn.shortened for turn in service.get_conversation("s").turns] == [False, False, True]
+    assert service.list_conversations().total == 2
 
 
 def codex(kind, **payload):
@@ -116,6 +118,7 @@ def test_codex(import_log, service):
     )
 
     assert seen(service, "gpt-5", "openai") == list(zip(raws, sizes, strict=True))
+    assert [turn.shortened for turn in service.get_conversation("s").turns] == [False, False, True]
     with_tools = {
         "instructions": "Be brief.",
         "input": [*prompts[1], ask],
@@ -153,6 +156,7 @@ def test_gemini_cli(import_log, service, is_one_document):
     )
 
     assert seen(service, "gemini-2.5-pro", "google") == [(each, HIDDEN + each) for each in raws]
+    assert [turn.pause for turn in service.get_conversation("s").turns] == [None, None]
 
 
 def test_a_session_teaches_a_slope_and_its_own_conversation_but_no_offset(import_log, service, saved):

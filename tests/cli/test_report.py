@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from tests.cli.commands import on_a_terminal, run
-from tests.prompts import teach
+from tests.prompts import cached_usage, teach
 
 
 @pytest.fixture
@@ -65,3 +65,20 @@ def test_a_narrow_terminal_keeps_names_whole_and_says_what_it_leaves_out(service
 def test_an_empty_database_says_how_to_begin(report):
     assert "tokensvc import" in report()
     assert report("--json") == '{"calibrations":[]}\n'
+
+
+def test_conversations_come_in_every_form(service, report):
+    assert "No conversation" in report("--conversations")
+    for reads in (9000, 0):
+        service.report_usage(model="gpt-4o", raw=32_000, usage=cached_usage(32_000, reads), conversation="=task")
+    service.report_usages(
+        {"model": "o3", "gateway": "many", "raw": 9, "prompt_tokens": 9, "conversation": each} for each in range(1001)
+    )
+
+    [row] = [line.split() for line in report("--conversations", "-g", "default").splitlines() if "gpt-4o" in line]
+    sheet = list(csv.DictReader(io.StringIO(report("--conversations", "--csv"))))
+
+    assert row[:8] == ["=task", "gpt-4o", "default", "2", "32,000", "128,000", "25%", "1"]
+    assert {row["id"] for row in sheet} == {"'=task", *map(str, range(1001))}
+    listed = json.loads(report("--conversations", "--json", "-g", "default"))
+    assert listed == msgspec.to_builtins(service.list_conversations("default"))
