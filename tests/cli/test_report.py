@@ -47,7 +47,8 @@ def test_csv_cells_stay_text(service, report, name, cell):
 
 
 def test_names_are_neither_markup_nor_escape_codes(service, report):
-    service.report_usage(model="[/bold][red]:smile:\x9b2J\u202e", raw=100, prompt_tokens=900)
+    for _ in range(3):
+        service.report_usage(model="[/bold][red]:smile:\x9b2J\u202e", raw=100, prompt_tokens=900)
 
     assert report().count(r"[/bold][red]:smile:\x9b2J\u202e") == 2
 

@@ -49,7 +49,7 @@ def test_a_conversation_shows_what_fills_it_and_what_happened(page, server, gate
         "Turn 6. The history was shortened.",
         "Turn 6. Cache reads fell from 17,000 to 0. The prefix changed at the system text.",
         "Turn 5. The request was too long. The gateway counted 30,100 tokens. The limit is 25,000.",
-        "It came after a pause of 40 minutes. 11,000 tokens had to be read afresh, for about $0.014 more",
+        "It came after a pause of 40 minutes. Reading 11,000 tokens afresh cost about $0.014 extra",
     ]
     expect(page.locator(".concerns li")).to_contain_text(events)
     assert "NaN" not in page.locator("main").inner_html()

@@ -1,6 +1,6 @@
 """How well a route has been predicted lately. Every report is predicted before it is learned from."""
 
-from itertools import islice
+from statistics import fmean
 from typing import NamedTuple
 
 from msgspec import Struct, structs
@@ -46,6 +46,5 @@ class Scorecard(Struct, frozen=True):
         """The recent error before and after correction, and how often the bound held."""
         if not self.recent:
             return None, None, None
-        columns = islice(zip(*self.recent, strict=True), 3)
-        before, after, held = (round(sum(column) / len(column), 5) for column in columns)
+        before, after, held = (round(fmean(score[column] for score in self.recent), 5) for column in range(3))
         return before, after, held

@@ -100,6 +100,6 @@ class Evaluation:
 def _accuracy(scores: list[Score]) -> Accuracy:
     if not scores:
         return Accuracy(0)
-    before, after, held = zip(*scores, strict=True)
+    before, after, held, *_ = zip(*scores, strict=True)
     p90 = quantiles(after, n=10, method="inclusive")[-1] if len(after) > 1 else after[0]
     return Accuracy(len(scores), fmean(before), fmean(after), median(after), p90, fmean(held))

@@ -109,11 +109,12 @@ function events(turns) {
 
 function dropText({ cache, drop }) {
   const fall = `Cache reads fell from ${whole(cache.previous)} to ${whole(cache.current)}. `;
+  const reread = plural(drop.reread_tokens, "token");
   const cost =
     drop.reread_usd == null
-      ? "; the price is not known."
-      : `, for about ${dollars(drop.reread_usd)} more than a cache read at the list price of ${drop.priced_by}.`;
-  return [fall, name(drop.evidence), ` ${plural(drop.reread_tokens, "token")} had to be read afresh${cost}`];
+      ? ` The gateway read ${reread} afresh, at a price that is not known.`
+      : ` Reading ${reread} afresh cost about ${dollars(drop.reread_usd)} extra, at the list price of ${drop.priced_by}.`;
+  return [fall, name(drop.evidence), cost];
 }
 
 function shortenedText(turn, before) {
