@@ -46,5 +46,6 @@ class Scorecard(Struct, frozen=True):
         """The recent error before and after correction, and how often the bound held."""
         if not self.recent:
             return None, None, None
-        before, after, held = (round(fmean(score[column] for score in self.recent), 5) for column in range(3))
+        errors_before, errors_after, bounds_held, *_ = zip(*self.recent, strict=True)
+        before, after, held = (round(fmean(column), 5) for column in (errors_before, errors_after, bounds_held))
         return before, after, held
