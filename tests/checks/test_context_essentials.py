@@ -2,7 +2,7 @@
 
 import json
 import re
-from itertools import count
+from itertools import chain, count
 
 import pytest
 from hypothesis import given, settings
@@ -103,6 +103,31 @@ def test_essentials_stay_and_no_notice_points_at_something_gone(service, format,
             later = [text for other, text in outputs[position + 1 :] if other == arguments]
             assert READ_NOTICE not in output or any("word word" in text for text in later)
         before = sent
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize(
+    ("task", "later"),
+    [
+        ("<instructions>Port the parser.</instructions>", REMINDER),
+        ("<context>The parser fails on dates.</context>", REMINDER),
+        ("Port the parser.", "Attached image(s) from tool result:"),
+        ("Port the parser.", "Also keep the old name."),
+    ],
+)
+def test_what_opened_the_turn_stays_whatever_its_tags_and_whatever_comes_among_the_results(
+    service, format, task, later
+):
+    calls = [use_tools(format, turn, [("write", {"text": words(1200)}, "Done.")]) for turn in range(6)]
+    greeting = say(format, "user", "hello") + say(format, "assistant", "Hi!")
+    messages = [*greeting, *say(format, "user", task), *calls[0], *say(format, "user", later), *chain(*calls[1:])]
+
+    planned = plan(service, messages, format=format)
+
+    assert (planned.action, planned.fits) == ("truncate", True)
+    assert say(format, "user", task)[0] in planned.messages
+    assert (say(format, "user", later)[0] in planned.messages) == (later != REMINDER)
+    assert_valid(format, planned.messages)
 
 
 @pytest.mark.parametrize("format", FORMATS)

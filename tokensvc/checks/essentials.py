@@ -46,6 +46,11 @@ def essentials_of(history: History, pins: Collection[int], only_instructions: bo
     if requests and replies:
         # A request can come as several messages, such as a file and then a question about it.
         current += takewhile(lambda index: authors[index] is not None, range(requests[-1] - 1, -1, -1))
+    if replies:
+        # Wording cannot always tell a request from an agent's own text, so what opened the turn stays too.
+        openings = _turn_openings(history)
+        asking = [opening for opening in openings if any(authors[index] == "user" for index in opening)]
+        current = sorted(set(current).union(*openings[-1:], *asking[-1:]))
     newest = range(history.exchange_of(replies[-1] if replies else len(history) - 1).start, len(history))
     parts |= {
         # With all that came before the first reply, as agents send their context there.
@@ -55,6 +60,21 @@ def essentials_of(history: History, pins: Collection[int], only_instructions: bo
         "the newest exchange": [index for index in newest if index not in current],
     }
     return Essentials(parts, _with_exchanges(history, parts.values()), frozen, newest, requests)
+
+
+def _turn_openings(history: History) -> list[list[int]]:
+    """The user messages that follow each reply which called no tool."""
+    openings: list[list[int]] = [[]]
+    is_in_loop = False
+    for index, (message, wire) in enumerate(zip(history.messages, history.wire, strict=True)):
+        if history.is_reply(index):
+            openings.append([])
+            is_in_loop = False
+        elif history.format.result_count(wire) or text_result_position(history, index) is not None:
+            is_in_loop = True
+        elif message.role == "user" and not is_in_loop:
+            openings[-1].append(index)
+    return list(filter(None, openings))
 
 
 def _with_exchanges(history: History, groups: Iterable[list[int]]) -> frozenset[int]:
