@@ -151,6 +151,7 @@ def test_a_gzip_that_is_cut_short_keeps_every_whole_line(import_log):
         (b"PK\x03\x04\x14\0", "is an archive"),
         (b"\x1f\x8b is no gzip after all", "is damaged"),
         (lines(*[{"custom_id": "a", "url": "/v1/chat/completions", "body": chat(5, model="gpt-4o")}] * 3), "is no log"),
+        (lines({"name": "GET /", "attributes": {"http.request.method": "GET"}}), "is no log"),
         ("model,tokens\ngpt-4o,5\n", "These are read: Claude Code"),
     ],
 )

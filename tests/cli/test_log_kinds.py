@@ -208,7 +208,9 @@ def test_spans_teach_an_offset_only_with_their_tools(import_log, service, as_otl
             span["attributes"] = [{"key": key, "value": value} for key, value in typed]
         spans = [{"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]}]
 
-    assert "1 call: 1 accepted" in import_log(lines(*spans)).stdout
+    result = import_log(lines({"name": "GET /", "attributes": {}}, *spans))
+
+    assert (result.exit_code, "1 call: 1 accepted" in result.stdout) == (0, True)
     assert service.get_calibration("gpt-4o").offset == offset
 
 

@@ -102,6 +102,18 @@ def test_any_call_passes_unchanged(proxy, upstream, method):
     assert upstream.seen == [(method, "/base//a%2Fb/@c:d/?x=%20&x=a+b|c", sent, body or b"")]
 
 
+def test_a_304_that_states_a_length_is_no_fault(proxy, upstream):
+    def not_modified(handler, _):
+        handler.send_response(304)
+        handler.send_header("content-length", "50")
+        handler.end_headers()
+
+    upstream.script = not_modified
+
+    assert [proxy.http.get("/proxy/acme/v1/models").status_code for _ in range(2)] == [304, 304]
+    assert "Traceback" not in proxy.log
+
+
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("path", CALLS)
 def test_every_format_teaches(proxy, upstream, model, path, stream):

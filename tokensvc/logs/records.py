@@ -14,7 +14,7 @@ _LEAST_MILLISECONDS = 1e11  # as seconds, this would be the year 5138
 class LogReader(ABC):
     """Reads the lines of one kind in one file, in order."""
 
-    has_other_lines = False  # most lines of a session are not about a call, and the last may be half written
+    has_other_lines = False  # most lines of a session or a trace are not about a call, and the last may be half written
 
     @abstractmethod
     def recognizes(self, line: Record) -> bool: ...

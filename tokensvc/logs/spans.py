@@ -11,22 +11,23 @@ _MODEL_CALLS = ("chat", "generate_content", "text_completion")
 
 
 class SpanReader(LogReader):
+    has_other_lines = True
+
     def recognizes(self, line: Record) -> bool:
-        return "resourceSpans" in line or (
-            "attributes" in line and ("name" in line or any(key.startswith("gen_ai.") for key in _attributes(line)))
-        )
+        return any(key.startswith("gen_ai.") for span in _spans(line) for key in _attributes(span))
 
     def read(self, line: Record) -> Iterator[Record]:
-        scopes = [
-            scope for each in objects_in(line.get("resourceSpans")) for scope in objects_in(each.get("scopeSpans"))
-        ]
-        spans = [span for scope in scopes for span in objects_in(scope.get("spans"))] or [line]
-        calls = [call for span in spans if (call := _call(span))]
+        calls = [call for span in _spans(line) if (call := _call(span))]
         whole = [call for call in calls if is_request(call["request"])]
         for call in whole:
             yield {**call, "partial": not _shows_tools(call["request"])}
         if len(whole) < len(calls):
             raise InvalidInputError("gen_ai.input.messages", "is missing; turn on the capture of message content")
+
+
+def _spans(line: Record) -> list[Record]:
+    scopes = [scope for each in objects_in(line.get("resourceSpans")) for scope in objects_in(each.get("scopeSpans"))]
+    return [span for scope in scopes for span in objects_in(scope.get("spans"))] or [line]
 
 
 def _call(span: Record) -> Record | None:

@@ -135,7 +135,9 @@ class _Relay:
         """The upstream's own bytes, each chunk after the caller has been sent it."""
         caller, status, chunks = self._caller, response.status_code, response.aiter_raw()
         encoding, length = response.headers.get("content-encoding", ""), response.headers.get("content-length")
-        headers, head, events = end_to_end(response.headers.raw), b"", None
+        # A 304 may state the length of a body that it does not send, which the server would wait for.
+        headers = end_to_end(response.headers.raw, [b"content-length"] if status == 304 else [])
+        head, events = b"", None
         if self._translates and (status >= 400 or (length and int(length) <= MOST_ERROR_BYTES)):
             head = await read_ahead(chunks)
             if len(head) <= MOST_ERROR_BYTES and await self._answer_overflow(head, response):
