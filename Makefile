@@ -4,10 +4,12 @@ PYTHON = $(shell $(UV) python find --system --no-project '>=3.12' 2>/dev/null ||
 SYNC = $(UV) sync --quiet --locked --python $(PYTHON) $(addprefix --extra ,$(EXTRAS))
 CLIENT := clients/typescript
 NODE_MODULES := $(CLIENT)/node_modules/.package-lock.json
+# Many tests wait for a server, so two cores keep three busy.
+IN_PARALLEL := --numprocesses 3 --dist worksteal
 EXTENSION := clients/vscode
 EXTENSION_MODULES := $(EXTENSION)/node_modules/.package-lock.json
 
-.PHONY: run test lint install client extension
+.PHONY: run test soak lint install client extension
 
 # Only what running needs is installed, and nothing that `make install` added is removed.
 run: $(UV)
@@ -17,7 +19,11 @@ run: $(UV)
 # ARGS picks Python tests, so with it the TypeScript ones are left out.
 test: install $(NODE_MODULES)
 	$(if $(ARGS),,npm --prefix $(CLIENT) test)
-	.venv/bin/pytest $(ARGS)
+	.venv/bin/pytest $(or $(ARGS),$(IN_PARALLEL))
+
+# The long runs that `make test` leaves out.
+soak: install
+	.venv/bin/pytest -m soak $(IN_PARALLEL)
 
 lint: install $(NODE_MODULES) $(EXTENSION_MODULES)
 	.venv/bin/ruff check .

@@ -18,6 +18,8 @@ for _name in [name for name in os.environ if name.startswith("TOKENSVC_")]:
     del os.environ[_name]
 os.environ["TOKENSVC_DATABASE"] = f"{_DATA_FOLDER.name}/default.db"
 os.environ["TOKENSVC_TOKENIZERS"] = f"{_DATA_FOLDER.name}/tokenizers"
+# Or each of the hundred processes that tests start would compile the package again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 class Clock:
