@@ -82,6 +82,7 @@ def test_each_kind_of_line_is_read(import_log, service):
     assert (
         summary(result) == "Read 10 calls: 6 accepted, 2 refused as too long, 1 set aside, 1 failed for another reason."
     )
+    assert result.stderr.startswith("Set aside 1 call: a prompt size of zero")
     learned = {gateway for (gateway, _), number in samples(service).items() if number}
     assert learned == {"recorded", "named", "bare", "inner", "text", "raw", "error"}
     assert service.get_calibration("gpt-4o", "body").learned_limit.tokens == 64_000

@@ -364,6 +364,7 @@ def test_a_long_conversation_holds_one_place_among_the_anchors(service, monkeypa
 
 def test_the_fragment_budget_leaves_room_for_a_reply_only_where_it_shares_the_window(service):
     assert 111_000 < service.get_model(MODEL, max_output_tokens=16_000).fragment_budget < 112_000
+    assert 63_000 < service.get_model(MODEL, max_output_tokens=128_000).fragment_budget < 64_000
     gemini = [service.get_model("gemini-2.5-pro", max_output_tokens=output) for output in (0, 64_000)]
     assert gemini[0] == gemini[1]
     assert 50_000 < service.get_model("unheard-of", max_input_tokens=64_000).fragment_budget < 64_000

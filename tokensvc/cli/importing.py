@@ -7,8 +7,10 @@ from pathlib import Path
 import click
 
 from tokensvc.cli.options import database_option, log_argument, log_gateway_option, log_model_option
-from tokensvc.cli.output import plural, printable
+from tokensvc.cli.output import plural, printable, warn
 from tokensvc.errors import StorageError
+
+_MOST_REASONS = 5
 
 
 @click.command(name="import")
@@ -25,25 +27,32 @@ def import_log(paths: tuple[str, ...], model: str | None, gateway: str | None, d
     """
     from tokensvc.cli.progress import read_logs
     from tokensvc.logs.calls import LoggedCall
+    from tokensvc.schemas.replies import ErrorReceipt
     from tokensvc.service import TokenService
 
     tally: Counter[str] = Counter()
+    reasons: Counter[str] = Counter()
     with TokenService(database) as service:
 
         def learn(call: LoggedCall) -> None:
             receipt = call.report(service)
             if receipt.duplicate:
                 tally["already known"] += 1
-            elif call.failed:
+            elif isinstance(receipt, ErrorReceipt):
                 tally["refused as too long" if receipt.accepted else "failed for another reason"] += 1
+            elif receipt.accepted:
+                tally["accepted"] += 1
             else:
-                tally["accepted" if receipt.accepted else "set aside"] += 1
+                tally["set aside"] += 1
+                reasons[str(receipt.reason)] += 1
 
         try:
             is_whole = read_logs(paths, learn, model, gateway)
         except StorageError as error:
             done = plural(tally.total(), "call")
             raise StorageError(f"the database failed after {done}: {error}. Import again to go on.") from None
+    for reason, number in reasons.most_common(_MOST_REASONS):
+        warn(f"Set aside {plural(number, 'call')}: {reason}.")
     outcomes = ", ".join(f"{number:,} {outcome}" for outcome, number in tally.most_common())
     if tally or is_whole:
         click.echo(f"Read {plural(tally.total(), 'call')}{': ' if outcomes else ''}{outcomes}.")

@@ -33,7 +33,9 @@ def describe_model(route: Route, client: str, now: int, own: EditorLimits | None
     window, window_source = next((each for each in windows if each[0]), (None, None))
     room = limit.max_input() if limit else None
     own = own or {}
-    rooms = (limit.max_input(own.get("max_output_tokens") or 0) if limit else None, own.get("max_input_tokens"))
+    # Listings often give the whole window as the longest reply, which no request can reserve. It then gets half.
+    beside_reply = (limit.max_input(own.get("max_output_tokens") or 0) or limit.max_input() // 2) if limit else None
+    rooms = (beside_reply, own.get("max_input_tokens"))
     editors_room = min((each for each in rooms if each is not None), default=None)
     return ModelInfo(
         model=route.key.model,
