@@ -6,7 +6,7 @@ import shutil
 import socket
 import subprocess
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -19,8 +19,25 @@ PACKAGE = Path(__file__).parents[2] / "clients/vscode/tokensvc.vsix"
 
 
 class Editor:
-    def __init__(self, page, driver):
-        self.page, self._driver = page, driver
+    """One window, which has an extension host of its own."""
+
+    def __init__(self, context, url, sockets, workspace):
+        self._place = context, url, sockets
+        self.page = context.new_page()
+        self.page.set_default_timeout(90_000)
+        self.page.goto(f"{url}/?folder={workspace}")
+        eventually((sockets / workspace.name).exists, 180)
+        self._driver = httpx.Client(transport=httpx.HTTPTransport(uds=str(sockets / workspace.name)), timeout=240)
+        self.command("workbench.action.chat.manage")
+        eventually(lambda: self.run("return vscode.extensions.getExtension('GitHub.copilot-chat')?.isActive"), 120)
+        self.command("workbench.action.closeAllEditors")
+
+    def new_window(self, workspace):
+        return closing(Editor(*self._place, workspace))
+
+    def close(self):
+        self._driver.close()
+        self.page.close()
 
     def run(self, code, **args):
         """The body of an async function that has `vscode` and `args`."""
@@ -59,7 +76,7 @@ def open_editor(browser, workspace, settings):
             (home / "data" / name).parent.mkdir(parents=True, exist_ok=True)
             (home / "data" / name).write_text(json.dumps(content))
         shutil.copytree(Path(__file__).with_name("driver"), home / "extensions/tests.driver-0.0.0")
-        env = {"HOME": folder, "PATH": "/usr/bin:/bin", "EXTENSIONS_GALLERY": "{}", "DRIVER_SOCKET": f"{folder}/driver"}
+        env = {"HOME": folder, "PATH": "/usr/bin:/bin", "EXTENSIONS_GALLERY": "{}", "DRIVER_SOCKETS": folder}
         command = [installed / "node/bin/node", installed / "package/out/node/entry.js"]
         command += ["--user-data-dir", home / "data", "--extensions-dir", home / "extensions"]
         subprocess.run([*command, "--install-extension", PACKAGE], env=env, check=True)
@@ -70,17 +87,8 @@ def open_editor(browser, workspace, settings):
             eventually(lambda: is_listening(port), 60)
             with (
                 browser.new_context(viewport={"width": 1200, "height": 720}) as context,
-                httpx.Client(transport=httpx.HTTPTransport(uds=env["DRIVER_SOCKET"]), timeout=240) as driver,
+                closing(Editor(context, f"http://127.0.0.1:{port}", home, workspace)) as editor,
             ):
-                editor = Editor(context.new_page(), driver)
-                editor.page.set_default_timeout(90_000)
-                editor.page.goto(f"http://127.0.0.1:{port}/?folder={workspace}")
-                eventually(Path(env["DRIVER_SOCKET"]).exists, 180)
-                editor.command("workbench.action.chat.manage")
-                eventually(
-                    lambda: editor.run("return vscode.extensions.getExtension('GitHub.copilot-chat')?.isActive"), 120
-                )
-                editor.command("workbench.action.closeAllEditors")
                 yield editor
         finally:
             for process in [*server.children(recursive=True), server]:

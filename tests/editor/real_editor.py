@@ -8,6 +8,7 @@ import os
 import signal
 import sys
 import time
+from contextlib import suppress
 from itertools import groupby, pairwise
 from pathlib import Path
 
@@ -16,9 +17,10 @@ import psutil
 import pytest
 from playwright.sync_api import expect
 
-from tests.editor.editor import open_editor
+from tests.editor.editor import is_listening, open_editor
 from tests.editor.stand_in import REFUSALS, StandIn
 from tests.prompts import words
+from tests.proxy.upstream import Upstream
 from tests.review.browser import chromium
 from tests.servers import eventually
 
@@ -64,18 +66,70 @@ def workspace(tmp_path_factory):
 
 
 @pytest.fixture(scope="module")
-def editor(gateway, workspace):
-    """No service is running or configured, so the extension has to start one."""
+def editor_alone(gateway, workspace):
+    """No service is running, configured or installed."""
     gateways = [{"name": wording, "url": f"{gateway.url}/{wording}/v1"} for wording in REFUSALS]
-    settings = {"tokensvc.gateways": gateways, "tokensvc.command": str(Path(sys.executable).with_name("tokensvc"))}
-    with chromium() as browser, open_editor(browser, workspace, settings) as editor:
-        eventually(lambda: editor.models().get("numbers/gpt-4o", 0) > 100_000, 120)
+    with chromium() as browser, open_editor(browser, workspace, {"tokensvc.gateways": gateways}) as editor:
+        eventually(editor.models, 120)
         yield editor
+
+
+@pytest.fixture(scope="module")
+def editor(editor_alone):
+    """The extension has to start the service."""
+    configure(editor_alone, "command", str(Path(sys.executable).with_name("tokensvc")))
+    eventually(lambda: editor_alone.models().get("numbers/gpt-4o", 0) > 100_000, 120)
+    return editor_alone
+
+
+def configure(editor, name, value):
+    code = "await vscode.workspace.getConfiguration('tokensvc').update(args.name, args.value, true)"
+    editor.run(code, name=name, value=value)
+
+
+def services():
+    found = []
+    for process in psutil.Process().children(recursive=True):
+        with suppress(psutil.Error):
+            found += [process] if process.cmdline()[2:3] == ["serve"] else []
+    return found
+
+
+def samples():
+    return httpx.get(f"{SERVICE}/calibrations/gpt-4o?gateway=numbers", trust_env=False).json()["samples"]
 
 
 def photograph(editor, name):
     if folder := os.environ.get("SCREENSHOTS"):
         editor.page.screenshot(path=f"{folder}/{name}.png")
+
+
+def test_without_the_service_it_says_once_how_to_install_it_and_chat_works(editor_alone):
+    editor = editor_alone
+    editor.command("notifications.showList")
+    notes = editor.page.locator(".notifications-center .notification-list-item", has_text="is not installed")
+    expect(notes).to_have_count(1, timeout=30_000)
+    photograph(editor, "not-installed")
+    editor.command("notifications.clearAll")
+
+    configure(editor, "command", "no-such-program")
+
+    assert editor.turn("Hello", "numbers/house-model") is None
+    assert (editor.models()["numbers/gpt-4o"], editor.models()["numbers/house-model"]) == (24_000, 25_200)
+    editor.command("notifications.showList")
+    expect(editor.page.locator(".notifications-center")).to_be_visible()
+    expect(notes).to_have_count(0)
+    editor.command("notifications.hideList")
+
+
+def test_another_program_on_the_services_port_is_sent_no_prompt(editor_alone):
+    with Upstream(8787) as other:
+        other.script = lambda handler, _: handler.reply(200, b"Hello, world", [("connection", "close")])
+        eventually(lambda: len(other.seen) > 1, 30)
+
+        assert editor_alone.turn("Hello again", "numbers/house-model") is None
+
+        assert {seen.path for seen in other.seen} == {"/healthz"}
 
 
 def test_it_lists_each_gateways_chat_models_with_room_for_the_reply(editor):
@@ -135,6 +189,16 @@ def test_chat_carries_images_tool_results_reasoning_and_usage(editor, gateway):
     assert reply == {"role": "assistant", "content": "Done.", "reasoning_content": "Thinking."}
 
 
+def test_parallel_calls_with_one_index_stay_apart(editor):
+    inputs = editor.run("""
+        const [model] = await vscode.lm.selectChatModels({vendor: "tokensvc", id: "numbers/house-model"});
+        const reply = await model.sendRequest([vscode.LanguageModelChatMessage.User("Look twice.")]);
+        return (await Array.fromAsync(reply.stream)).flatMap((part) => part.input ?? []);
+    """)
+
+    assert inputs == [{"at": "a"}, {"at": "b"}]
+
+
 def test_a_cancelled_call_is_cancelled_at_the_gateway(editor, gateway):
     editor.run("""
         const [model] = await vscode.lm.selectChatModels({vendor: "tokensvc", id: "numbers/house-model"});
@@ -171,9 +235,24 @@ def test_a_responses_gateway_is_added_with_its_key_kept_secret(editor, gateway):
     assert "dummy" not in editor.run("return JSON.stringify(vscode.workspace.getConfiguration('tokensvc'))")
 
 
+def test_two_windows_share_one_service_and_start_one_when_it_ends(editor, tmp_path_factory):
+    [service], before = services(), samples()
+    with editor.new_window(tmp_path_factory.mktemp("second")) as second:
+        eventually(lambda: 0 < second.models().get("numbers/gpt-4o", 0) < 60_000, 60)
+
+        assert second.turn("Hello from the second window", "numbers/gpt-4o") is None
+
+        eventually(lambda: samples() > before, 30)
+        assert services() == [service]
+        service.kill()
+        eventually(lambda: not is_listening(8787))
+        eventually(lambda: is_listening(8787) and len(services()) == 1, 120)
+    assert samples() > before
+
+
 def test_chat_goes_on_with_its_last_budgets_while_the_service_hangs(editor):
     budgets = editor.models()
-    [service] = [each for each in psutil.Process().children(recursive=True) if each.cmdline()[2:3] == ["serve"]]
+    [service] = services()
     service.send_signal(signal.SIGSTOP)
     time.sleep(5)  # for the extension's next check to run out
     editor.command("workbench.action.chat.newChat")

@@ -63,6 +63,11 @@ class _Handler(BaseHTTPRequestHandler):
         deltas, cached = [{"reasoning_content": "Thinking."}, {"content": "Do"}, {"content": "ne."}], 0
         if "<summary>" in last or "Summarize the conversation" in last:
             call.kind, deltas = "summary", [{"content": "<summary>Some files were read.</summary>"}]
+        elif last == "Look twice.":
+            looks = (
+                {"index": 0, "id": id, "function": {"name": "look", "arguments": f'{{"at": "{id}"}}'}} for id in "ab"
+            )
+            deltas = [{"tool_calls": [look]} for look in looks]
         elif body.get("tools"):
             call.kind = "turn"
             pairs = takewhile(lambda pair: pair[0] == pair[1], zip(self.server.cache, messages, strict=False))

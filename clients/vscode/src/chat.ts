@@ -29,7 +29,7 @@ export const chat: Api = {
   }),
 
   async stream(client, request, emit, signal) {
-    const calls = new Map<number, Call>();
+    const calls: (Call & { index: number })[] = [];
     let usage: Usage | undefined;
     let hasReplied = false;
     for await (const chunk of await client.chat.completions.create(request as Request, { signal })) {
@@ -39,14 +39,16 @@ export const chat: Api = {
       if (reasoning) emit(...reasoningParts({ text: reasoning }));
       if (delta.content || delta.refusal) emit(new vscode.LanguageModelTextPart(delta.content || delta.refusal || ""));
       for (const { index, id, function: piece } of delta.tool_calls ?? []) {
-        const call = calls.get(index) ?? { id: id || randomUUID(), name: "", arguments: "" };
-        calls.set(index, {
-          ...call,
-          name: call.name || (piece?.name ?? ""),
-          arguments: call.arguments + (piece?.arguments ?? ""),
-        });
+        let call = calls.findLast((each) => each.index === index);
+        // Some gateways give parallel calls the same index, or none.
+        if (!call || (id && id !== call.id && piece?.name)) {
+          call = { index, id: id || randomUUID(), name: "", arguments: "" };
+          calls.push(call);
+        }
+        call.name ||= piece?.name ?? "";
+        call.arguments += piece?.arguments ?? "";
       }
-      hasReplied ||= Boolean(delta.content) || calls.size > 0;
+      hasReplied ||= Boolean(delta.content) || calls.length > 0;
       // Some gateways refuse a long prompt with a 200 and this reason.
       const reason: string | undefined = choice?.finish_reason ?? undefined;
       if (reason === "model_context_window_exceeded" && !hasReplied) throw new Error(reason);
@@ -55,7 +57,7 @@ export const chat: Api = {
         usage = { reported: chunk.usage, prompt, completion, cached: details?.cached_tokens };
       }
     }
-    if (!signal.aborted) emit(...[...calls.values()].map(callPart));
+    if (!signal.aborted) emit(...calls.map(callPart));
     return usage;
   },
 };

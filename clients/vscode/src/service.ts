@@ -8,6 +8,8 @@ const LOCAL_URL = "http://127.0.0.1:8787";
 const CHECK_EVERY_MS = 2000;
 const CHECK_TIMEOUT_MS = 2000;
 const RESTART_AFTER_MS = 60_000;
+// Other programs use this port too, and must not be sent prompts. A degraded service still counts.
+const HEALTH = /^\{"status":"(ok|degraded)"/;
 const TOLD_TO_INSTALL = "told to install";
 
 export class Service implements vscode.Disposable {
@@ -34,12 +36,12 @@ export class Service implements vscode.Disposable {
   }
 
   async #check(): Promise<void> {
-    const wasUp = this.isUp;
     try {
-      // Any answer will do: counting goes on while the service's database is down.
-      await (await fetch(`${this.url}/healthz`, { signal: AbortSignal.timeout(CHECK_TIMEOUT_MS) })).text();
-      this.isUp = true;
-      if (!wasUp) this.#cameUp.fire();
+      const reply = await fetch(`${this.url}/healthz`, { signal: AbortSignal.timeout(CHECK_TIMEOUT_MS) });
+      const isOurs = HEALTH.test(await reply.text());
+      const cameUp = isOurs && !this.isUp;
+      this.isUp = isOurs;
+      if (cameUp) this.#cameUp.fire();
     } catch (error) {
       this.isUp = false;
       const isHung = (error as Error).name === "TimeoutError";

@@ -1,4 +1,4 @@
-// Lets a test run code inside the editor. It listens on a socket in the test's own folder.
+// Lets a test run code inside the editor. It listens on a socket in the test's own folder, one for each window.
 const http = require("node:http");
 const { json } = require("node:stream/consumers");
 const vscode = require("vscode");
@@ -12,7 +12,8 @@ exports.activate = () => {
       (value) => ({ value }),
       (error) => ({ error: String(error?.stack ?? error) }),
     );
-    response.end(JSON.stringify(reply));
+    // An idle connection could time out while the editor is busy, just as the next call uses it.
+    response.setHeader("connection", "close").end(JSON.stringify(reply));
   });
-  server.listen(process.env.DRIVER_SOCKET);
+  server.listen(`${process.env.DRIVER_SOCKETS}/${vscode.workspace.name}`);
 };
