@@ -109,6 +109,7 @@ def test_without_the_service_it_says_once_how_to_install_it_and_chat_works(edito
     editor.command("notifications.showList")
     notes = editor.page.locator(".notifications-center .notification-list-item", has_text="is not installed")
     expect(notes).to_have_count(1, timeout=30_000)
+    expect(editor.page.locator(".notifications-center .notification-list-item.expanded")).to_contain_text("pip install")
     photograph(editor, "not-installed")
     editor.command("notifications.clearAll")
 

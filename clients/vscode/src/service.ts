@@ -62,9 +62,12 @@ export class Service implements vscode.Disposable {
   async #tellHowToInstall(): Promise<void> {
     if (this.context.globalState.get(TOLD_TO_INSTALL)) return;
     await this.context.globalState.update(TOLD_TO_INSTALL, true);
-    void vscode.window.showInformationMessage(
+    // Without a button, the editor shows only the message's first line.
+    const wantsSettings = await vscode.window.showInformationMessage(
       "The tokensvc service is not installed, so token counts are rough. Run `pip install .` in a clone of its " +
         "repository, or set tokensvc.url or tokensvc.command.",
+      "Open Settings",
     );
+    if (wantsSettings) await vscode.commands.executeCommand("workbench.action.openSettings", "tokensvc");
   }
 }
