@@ -8,7 +8,7 @@ import pytest
 from tests.learning.traffic import MODEL, SYSTEM, Agent
 from tests.prompts import chat, words
 
-SEEDS = range(3)
+SEEDS = [0, *(pytest.param(seed, marks=pytest.mark.soak) for seed in (1, 2))]
 MISREPORTS = {
     "running totals": sum,
     "only uncached tokens": lambda sizes: sizes[-1] - (sizes[-2] if len(sizes) > 1 else 1000),
