@@ -57,8 +57,12 @@ class Server:
     def unread_bytes(self):
         """Sent to the server, and still in the kernel's buffers. This needs Linux."""
         sockets = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()[1:]]
-        queues = [row[4] for row in sockets if f"{self.port:04X}" in (row[1][-4:], row[2][-4:])]
-        return sum(int(size, 16) for queue in queues for size in queue.split(":"))
+        port, total = f":{self.port:04X}", 0
+        for _, local, remote, state, queues, *_ in sockets:
+            unsent, unread = (int(size, 16) for size in queues.split(":"))
+            if state == "01":  # established
+                total += unsent * remote.endswith(port) + unread * local.endswith(port)
+        return total
 
     def __enter__(self):
         return self

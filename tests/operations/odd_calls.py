@@ -87,6 +87,7 @@ class OddCalls:
             case "report_usage":
                 subject, size = self._reported(format)
                 report = self._pick([{"prompt_tokens": size}, {"usage": self._usage(size)}])
+                report |= self._some(0.5, conversation=format)
                 return route | subject | report | self._some(0.1, id=self._pick([1, "a"]), sent_at=self._moment())
             case "report_error":
                 subject, size = self._reported(format)

@@ -10,6 +10,7 @@ from typing import BinaryIO
 import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Column
 
 from tokensvc.cli.output import plural, printable, warn
 from tokensvc.errors import InvalidInputError
@@ -19,7 +20,9 @@ from tokensvc.logs.lines import WHAT_IS_READ, LineProblem, NotALogError, for_eac
 
 def read_logs(paths: Iterable[str], use: Callable[[LoggedCall], None], model: str | None, gateway: str | None) -> bool:
     """Whether all of them could be used. A folder may also hold files that are no logs."""
-    columns = TextColumn("{task.description}", markup=False), BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
+    # Or a long path would leave no room for the rest.
+    label = TextColumn("{task.description}", markup=False, table_column=Column(no_wrap=True, max_width=40))
+    columns = label, BarColumn(), TaskProgressColumn(), TimeRemainingColumn()
     console, is_whole = Console(stderr=True, soft_wrap=True), True
     with Progress(*columns, console=console, disable=not sys.stderr.isatty()) as progress:
         for path in paths:
