@@ -11,7 +11,13 @@ from tokensvc import TokenService
 from tokensvc.storage.routes import PAGE_ROWS
 
 MODEL = "gpt-4o"
-PROBES = [{"request": chat(3000)}, {"request": chat(500, 7, seed=3)}, {"text": words(1000)}]
+# The last is the request of `report(server, 3)`, whose count that report moves whatever else it teaches.
+PROBES = [
+    {"request": chat(3000)},
+    {"request": chat(500, 7, seed=3)},
+    {"text": words(1000)},
+    {"request": chat(1010, seed=3)},
+]
 PROMISED_SECONDS = 2
 
 
