@@ -159,6 +159,30 @@ def test_gemini_cli(import_log, service, is_one_document):
     assert [turn.pause for turn in service.get_conversation("s").turns] == [None, None]
 
 
+def test_a_bad_claude_code_call_is_named_by_its_own_line(database, saved):
+    bad = event("2", "1", "Done", "m1", 100, model=None)
+    log = lines(event("1", None, ASK), bad, event("3", "2", "More"), event("4", "3", "Done", "m2", 200))
+
+    result = run("import", "--database", database, saved(log))
+
+    assert result.exit_code == 1
+    assert "line 2: model: is required" in result.output
+
+
+@pytest.mark.parametrize("is_one_document", [False, True])
+def test_a_gemini_cli_message_of_an_unknown_type_is_named(database, saved, is_one_document):
+    header = {"sessionId": "s", "projectHash": "p"}
+    messages = [{"id": type, "type": type, "content": ASK} for type in ("user", "warning", "novel", "gemini")]
+    messages[-1] |= {"model": "gemini-2.5-pro", "tokens": {"input": HIDDEN}}
+    log = lines({**header, "messages": messages}) if is_one_document else lines(header, *messages)
+
+    result = run("import", "--database", database, saved(log))
+
+    assert (result.exit_code, result.output.count("type: is none of")) == (1, 1)
+    assert f"line {1 if is_one_document else 4}: type:" in result.output
+    assert "1 accepted" in result.output
+
+
 def test_a_session_teaches_a_slope_and_its_own_conversation_but_no_offset(import_log, service, saved):
     sizes = [2000] * 13
     requests = [chat(*sizes[:turns]) for turns in range(1, 14, 2)]

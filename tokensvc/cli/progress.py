@@ -67,9 +67,10 @@ def _showing(
 
 def _told(name: str, problems: Iterable[LineProblem]) -> bool:
     """Whether there was nothing to tell."""
-    good = bad = number = 0
+    good = bad = last = 0
     try:
         for number, problem in problems:
+            last = max(last, number)
             if problem:
                 bad += 1
                 warn(f"{name}: line {number}: {problem}")
@@ -78,7 +79,7 @@ def _told(name: str, problems: Iterable[LineProblem]) -> bool:
     except NotALogError:
         raise
     except InvalidInputError as error:
-        warn(f"{error}. It was read up to line {number}.")
+        warn(f"{error}. It was read up to line {last}.")
         return False
     if bad:
         warn(f"{name}: {bad:,} of {good + bad:,} lines could not be used.")

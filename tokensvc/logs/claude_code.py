@@ -16,6 +16,7 @@ class ClaudeCodeReader(LogReader):
         self._events: dict[str, Record] = {}
         self._replies: dict[str, list[Record]] = {}
         self._results: dict[str, Record] = {}
+        self._usage_lines: dict[str, int] = {}
 
     def recognizes(self, line: Record) -> bool:
         return "uuid" in line and "type" in line and ("parentUuid" in line or "isSidechain" in line)
@@ -27,16 +28,17 @@ class ClaudeCodeReader(LogReader):
         self._events[str(line["uuid"])] = line
         if reply := _reply_id(line):
             self._replies.setdefault(reply, []).append(line)
+            self._usage_lines[reply] = self.line_number
         for block in _blocks(line):
             if block.get("type") == "tool_result":
                 self._results[str(block.get("tool_use_id"))] = block
         return ()
 
-    def finish(self) -> Iterator[Record]:
+    def finish(self) -> Iterator[tuple[int, Record]]:
         for id, lines in self._replies.items():
             last = lines[-1]["message"]
             if last.get("usage") and (messages := self._prompt_before(lines[0])):
-                yield {
+                call = {
                     "id": id,
                     # A subagent has its parent's session id, and a history of its own.
                     "conversation": None if lines[0].get("isSidechain") else lines[0].get("sessionId"),
@@ -48,6 +50,7 @@ class ClaudeCodeReader(LogReader):
                     "timestamp": lines[0].get("timestamp"),
                     "partial": True,
                 }
+                yield self._usage_lines[id], call
 
     def _prompt_before(self, event: Record) -> list[Record]:
         # A compaction or a subagent starts at an event with no parent.

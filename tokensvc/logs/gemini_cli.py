@@ -3,12 +3,14 @@
 from collections.abc import Iterator
 from itertools import takewhile
 
+from tokensvc.errors import InvalidInputError
 from tokensvc.formats.usage_figures import as_count
 from tokensvc.logs.records import LogReader, Record, object_at, objects_in
 
 # Thoughts go back as a signature, which is not logged, and count in some sessions. One of this length stands in, so
 # that they are counted as a guess and do not pass for a slope.
 _SIGNATURE_CHARACTERS_PER_TOKEN, _MOST_THOUGHTS = 7, 100_000
+_TYPES = ("user", "gemini", "info", "warning", "error")  # only the first two are sent
 
 
 class GeminiCliReader(LogReader):
@@ -22,21 +24,24 @@ class GeminiCliReader(LogReader):
 
     def recognizes(self, line: Record) -> bool:
         is_header = "sessionId" in line and "projectHash" in line
-        is_message = "id" in line and line.get("type") in ("user", "gemini") and "content" in line
+        is_message = "id" in line and "type" in line and "content" in line
         self._has_begun |= is_header
         return is_header or (self._has_begun and (is_message or "$set" in line or "$rewindTo" in line))
 
     def read(self, line: Record) -> Iterator[Record]:
         history = object_at(line, "$set") or line
         self._session = history.get("sessionId") or self._session
+        added: list[Record] = []
         if "$rewindTo" in line:
             self._messages = dict(takewhile(lambda each: each[0] != line["$rewindTo"], self._messages.items()))
         elif "messages" in history or "projectHash" in line:
-            self._messages = {}
-            for message in objects_in(history.get("messages")):
-                yield from self._add(message)
+            self._messages, added = {}, objects_in(history.get("messages"))
         elif "id" in line:
-            yield from self._add(line)
+            added = [line]
+        for message in added:
+            yield from self._add(message)
+        if any(message.get("type") not in _TYPES for message in added):
+            raise InvalidInputError("type", f"is none of {', '.join(_TYPES)}, so later prompts lack that message")
 
     def _add(self, message: Record) -> Iterator[Record]:
         """A reply is written again when its tool calls are added."""

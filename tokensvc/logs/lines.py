@@ -64,7 +64,7 @@ def for_each_call(
             if isinstance(line, str):
                 undecided.append((number, line))
             elif reader := next((reader for reader in readers if reader.recognizes(line)), None):
-                kind = reader
+                kind, reader.line_number = reader, number
                 yield from decided()
                 yield from used(reader.read(line), number)
             else:
@@ -81,7 +81,8 @@ def for_each_call(
         undecided.pop()
     yield from decided()
     for reader in readers:
-        yield from used(reader.finish(), number)
+        for own_number, record in reader.finish():
+            yield from used([record], own_number)
     if damage:
         raise damage
 

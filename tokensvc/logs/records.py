@@ -15,6 +15,7 @@ class LogReader(ABC):
     """Reads the lines of one kind in one file, in order."""
 
     has_other_lines = False  # most lines of a session or a trace are not about a call, and the last may be half written
+    line_number = 0  # of the line that is being read
 
     @abstractmethod
     def recognizes(self, line: Record) -> bool: ...
@@ -23,7 +24,8 @@ class LogReader(ABC):
     def read(self, line: Record) -> Iterable[Record]:
         """The calls that this line completes."""
 
-    def finish(self) -> Iterable[Record]:
+    def finish(self) -> Iterable[tuple[int, Record]]:
+        """The calls that only the whole file shows, each with its line's number."""
         return ()
 
 
