@@ -71,8 +71,12 @@ def edited(request, index):
     [
         (agent_request(7, system="Be kind."), "The prefix changed at the system text."),
         (agent_request(7, tools=[tool("secret_tool")]), "The prefix changed at tool 0."),
-        (edited(agent_request(7), 3), "The prefix changed at message 3."),
-        (edited(agent_request(7), 5), "The prefix changed at message 5."),
+        (edited(agent_request(7), 1), "The prefix changed at message 1."),
+        (
+            edited(agent_request(7), 5),
+            "The prefix changed only at message 5, yet about 6,400 tokens before it were not read. "
+            "It came after a pause of 12 minutes.",
+        ),
         (
             agent_request(7, reasoning_effort="high"),
             "The prefix changed at the model or its settings (reasoning_effort).",
@@ -91,6 +95,53 @@ def test_a_drop_says_where_the_prefix_changed_or_else_how_long_the_pause_was(ser
     turn = turns(service)[1]
     assert (turn.cache.drop, turn.cache.fall, turn.drop.evidence) == (True, 6400, evidence)
     assert service.list_conversations().conversations[0].cache_drops == 1
+
+
+def test_a_change_accounts_for_a_drop_that_begins_at_it(service):
+    report(service, chat(6000, 50, 100, 50, 6000), reads=12_000)
+    report(service, edited(chat(6000, 50, 100, 50, 6000, 50, 100), 2), reads=6000)
+
+    assert turns(service)[1].drop.evidence == "The prefix changed at message 2."
+
+
+def test_a_summary_is_not_a_reread(service):
+    report(service, chat(9000, 50, 9000), reads=18_000, conversation="task")
+    report(service, chat(5000, seed="summary"), conversation="task")
+
+    drop = turns(service)[1].drop
+    assert (drop.reread_tokens, drop.reread_usd) == (pytest.approx(0, abs=10), pytest.approx(0, abs=1e-4))
+
+
+def test_what_the_turn_before_wrote_to_the_cache_is_reread_too(service):
+    for request, reads, writes in ((chat(5000, 50, 9000), 5000, 9000), (chat(5000, 50, 9000, 50, 50), 0, 14_100)):
+        usage = {"input_tokens": 50, "cache_read_input_tokens": reads, "cache_creation_input_tokens": writes}
+        service.report_usage(model="claude-sonnet-4-5", request=request, usage=usage)
+
+    assert turns(service)[1].drop.reread_tokens == 14_000
+
+
+def test_geminis_missing_cache_figure_is_a_zero(service):
+    for length, cached in ((3, {"cachedContentTokenCount": 6000}), (5, {})):
+        usage = {"usageMetadata": {"promptTokenCount": 7000 + length, **cached}}
+        service.report_usage(model="gemini-2.5-pro", request=agent_request(length), usage=usage)
+
+    assert (turns(service)[1].cache_read_tokens, turns(service)[1].cache.drop) == (0, True)
+
+
+def test_a_late_report_is_no_cut_and_no_drop(service, clock):
+    for length, reads in ((3, 6000), (1, 0), (5, 6500)):
+        report(service, agent_request(length), reads, conversation="task", sent_at=clock.milliseconds - 9000 + length)
+
+    first, late, last = turns(service)
+    assert (late.shortened, late.cache, last.cache.previous, last.pause) == (False, None, first.cache_read_tokens, 2)
+
+
+def test_tools_that_join_in_mid_history_are_part_of_the_prefix(service):
+    for name in ("search", "fetch"):
+        loaded = {"type": "additional_tools", "role": "developer", "tools": [{"type": "function", "name": name}]}
+        report(service, {"input": [{"role": "user", "content": "Hi"}, loaded]}, conversation="task")
+
+    assert turns(service)[1].cache.change == PrefixChange("message", 1)
 
 
 def test_a_prompt_that_shrank_unseen_is_not_put_down_to_the_pause(service):
@@ -135,7 +186,7 @@ def test_a_refusal_and_the_cut_after_it_are_marked(service):
     _, refused, after = turns(service)
     assert (refused.refused, refused.prompt_tokens, refused.max_input_tokens, refused.cache) == (True, 7900, 7500, None)
     assert (after.shortened, after.cache.previous, after.cache.change) == (True, 6400, PrefixChange("message", 1))
-    assert after.drop.reread_tokens == after.prompt_tokens
+    assert after.drop.reread_tokens == pytest.approx(600, abs=30)
 
 
 def test_look_alikes_stay_apart(service):
@@ -149,6 +200,23 @@ def test_look_alikes_stay_apart(service):
         report(service, agent_request(3), **route)
 
     assert sorted(turn_counts(service)) == [1, 1, 1, 1, 2, 2]
+
+
+def test_one_document_under_two_prompts_is_two_conversations(service, clock):
+    for system in ("Translate it.", "Sum it up.", "Sum it up."):
+        clock.advance(minutes=1)
+        report(service, agent_request(1, system=system))
+
+    assert sorted(turn_counts(service)) == [1, 2]
+
+
+@pytest.mark.parametrize("field", [[{"role": "user", "content": "quetzal"}], {"title": "quetzal"}, False])
+def test_what_is_no_name_is_not_stored_and_joins_nothing(service, database, field):
+    for seed in range(2):
+        report(service, chat(50, seed=seed), conversation=field)
+
+    assert turn_counts(service) == [1, 1]
+    assert not any(b"quetzal" in path.read_bytes() for path in database.parent.iterdir())
 
 
 def test_a_report_is_one_turn_however_often_it_comes(service):

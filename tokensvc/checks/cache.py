@@ -38,7 +38,7 @@ class Prefix(Struct, frozen=True):
             fingerprint([(message.role, message.name, message.parts) for message in prompt.system]),
             {name: fingerprint(json_text(value, name)) for name, value in settings.items() if value is not None},
             has_cache_marks(body),
-            [(message.index, fingerprint((message.role, message.name, message.parts))) for message in prompt.messages],
+            [(each.index, fingerprint((each.role, each.name, each.parts, *each.tools))) for each in prompt.messages],
         )
 
 

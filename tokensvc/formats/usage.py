@@ -122,7 +122,7 @@ def _read_call(report: Figures, model: str | None) -> Usage:
         unusual=None if is_open or reason else other,
         may_be_truncated="promptevalcount" in report,
         output_tokens=output,
-        cache_read_tokens=reads,
+        cache_read_tokens=(reads or 0) if "prompttokencount" in report else reads,  # Gemini leaves a 0 out
         cache_write_tokens=writes,
         caches_for_an_hour=bool(long_writes and as_count(long_writes.value)),
         context_tokens=size or None,

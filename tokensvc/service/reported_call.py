@@ -18,7 +18,7 @@ from tokensvc.formats.prompt import digest_of
 from tokensvc.formats.usage import Usage
 from tokensvc.schemas.fields import FeedbackFields
 from tokensvc.service.breakdown import break_down
-from tokensvc.service.reported_turn import ReportedMessage, ReportedTurn, as_key, conversation_id
+from tokensvc.service.reported_turn import ReportedMessage, ReportedTurn, as_key, conversation_named
 from tokensvc.service.route import Route
 from tokensvc.service.subjects import Caller, prompt_of, subjects_in
 
@@ -71,8 +71,7 @@ class ReportedCall:
         self, route: Route, outcome: Outcome, size: int | None, usage: Usage | None, sent_at: int | None = None
     ) -> ReportedTurn | None:
         """A refusal has no `usage`. None if nothing tells which conversation it belongs to."""
-        named, id = self.fields.get("conversation"), self.fields.get("id")
-        name = None if named in (None, "") else conversation_id(named)
+        name, id = conversation_named(self.fields.get("conversation")), self.fields.get("id")
         messages = self._messages()
         if self.origin.only_counted or not (name or messages):
             return None

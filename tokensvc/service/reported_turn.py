@@ -3,6 +3,7 @@
 from contextlib import suppress
 from functools import cached_property
 from itertools import accumulate
+from uuid import UUID
 
 from msgspec import Struct
 
@@ -40,11 +41,15 @@ def as_key(digest: bytes) -> int:
     return int.from_bytes(digest[:8], signed=True)
 
 
-def conversation_id(named: object) -> str:
+def conversation_named(field: object) -> str | None:
+    """Logs also keep the messages themselves under `conversation`, and those must not be stored as a name."""
+    name = field.get("id") if isinstance(field, dict) else field
+    is_name = isinstance(name, str | int | UUID) and not isinstance(name, bool) and name != ""
+    return conversation_id(str(name)) if is_name else None
+
+
+def conversation_id(name: str) -> str:
     """A name that a URL's path cannot hold is known by its digest, since refusing it would lose the report."""
-    if isinstance(named, dict):
-        named = named.get("id")
-    name = named if isinstance(named, str) else ascii(named)
     with suppress(InvalidInputError):
         if "/" not in valid_name(name, "conversation") and name not in (".", ".."):
             return name

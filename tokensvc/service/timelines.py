@@ -29,21 +29,28 @@ def add_turn(database: Database, connection: Connection, reported: ReportedTurn)
     name, now = reported.name, reported.received_at
     earlier = _lock_named(connection, name, now) if name else _lock_continued(connection, reported)
     answered = _decode_answered(earlier.answered) if earlier else None
-    record = compared(reported.turn, answered)
+    record = reported.turn.record
+    # Against a turn that was sent after it, a late report would look like a cut and a cache drop.
+    is_late = answered is not None and record.precedes(answered.record)
+    if answered and not is_late:
+        record = compared(reported.turn, answered, [message.tokens for message in reported.messages])
     number = 1 + (earlier.turn_count if earlier else 0)
-    values = {
-        "gateway": record.gateway,
-        "model": record.model,
+    values: dict[str, object] = {
         "turn_count": number,
-        "tokens": record.tokens or (earlier.tokens if earlier else None),
-        "max_input_tokens": record.max_input_tokens,
         "cache_drops": record.dropped_cache + (earlier.cache_drops if earlier else 0),
         "updated_at": max(record.at, earlier.updated_at if earlier else 0),
         "received_at": now,
-        # A refusal leaves the cache as it was, so the next turn is compared with the last that was answered.
-        "answered": msgpack.encode(answered if record.refused else reported.turn),
     }
-    if reported.messages or not earlier:
+    if not is_late:
+        values |= {
+            "gateway": record.gateway,
+            "model": record.model,
+            "tokens": record.tokens or (earlier.tokens if earlier else None),
+            "max_input_tokens": record.max_input_tokens,
+            # A refusal leaves the cache as it was, so the next turn is compared with the last that was answered.
+            "answered": msgpack.encode(answered if record.refused else reported.turn),
+        }
+    if (reported.messages and not is_late) or not earlier:
         values |= {
             "history": next(reversed(reported.histories), None),
             "last_reply": next(reversed(reported.replies), None),
@@ -70,10 +77,8 @@ def _lock_continued(connection: Connection, reported: ReportedTurn) -> Timeline 
     """The one that it extends. Agents also edit and cut their history, so else one whose last reply it holds."""
     record, histories = reported.turn.record, reported.histories
     place = {"gateway": record.gateway, "model": record.model, "now": reported.received_at}
-    # A request that comes twice is a retry, unless it is a greeting with which anyone could have begun.
-    is_greeting = not reported.replies and reported.turn.history_tokens < _LEAST_SHARED_TOKENS
-    earlier_histories = (histories[:-1] if is_greeting else histories)[-_NEWEST_MESSAGES:]
-    if earlier_histories and (extended := stored.lock_extended(connection, place, earlier_histories, len(histories))):
+    extended = stored.lock_extended(connection, place, histories[-_NEWEST_MESSAGES:], len(histories))
+    if extended and (reported.replies or extended.message_count < len(histories) or _is_retry(reported, extended)):
         return extended
 
     def shared_tokens(timeline: Timeline) -> float:
@@ -85,3 +90,10 @@ def _lock_continued(connection: Connection, reported: ReportedTurn) -> Timeline 
         stored.lock_answered(connection, place, reported.replies[-_NEWEST_MESSAGES:]), key=shared_tokens, default=None
     )
     return closest if closest and shared_tokens(closest) >= _LEAST_SHARED_TOKENS else None
+
+
+def _is_retry(opening: ReportedTurn, earlier: Timeline) -> bool:
+    """Anyone could begin with the same greeting, and one document may be put to several prompts."""
+    answered = _decode_answered(earlier.answered)
+    is_same = answered is None or answered.prefix == opening.turn.prefix
+    return is_same and opening.turn.history_tokens >= _LEAST_SHARED_TOKENS

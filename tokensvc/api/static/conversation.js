@@ -61,14 +61,18 @@ function summary({ turns, turn_count: count, tokens, max_input_tokens: limit, ca
     [
       "Full",
       tokens && limit ? percent(tokens / limit, 0) : NONE,
-      limit ? `${whole(tokens)} of ${whole(limit)} tokens` : `${whole(tokens)} tokens; no limit is known`,
+      limit == null ? `${whole(tokens)} tokens; no limit is known` : `${whole(tokens)} of ${whole(limit)} tokens`,
     ],
     [
       "Turns",
       whole(count),
       turns.length < count ? `the newest ${whole(turns.length)} are shown` : `since ${moment(turns[0].at)}`,
     ],
-    ["From the cache", percent(cached, 0), counted.length ? "of all prompt tokens" : "not reported"],
+    [
+      "From the cache",
+      percent(cached, 0),
+      counted.length ? `of the prompts of ${plural(counted.length, "turn")}` : "not reported",
+    ],
     ["Cache drops", counted.length ? whole(drops) : NONE, costs.length > 0 && cost],
   ]);
 }
@@ -114,7 +118,7 @@ function dropText({ cache, drop }) {
     drop.reread_usd == null
       ? ` The gateway read ${reread} afresh, at a price that is not known.`
       : ` Reading ${reread} afresh cost about ${dollars(drop.reread_usd)} extra, at the list price of ${drop.priced_by}.`;
-  return [fall, name(drop.evidence), cost];
+  return [fall, name(drop.evidence), drop.reread_tokens > 0 && cost];
 }
 
 function shortenedText(turn, before) {
@@ -127,5 +131,5 @@ function refusedText({ prompt_tokens: stated, predicted, max_input_tokens: limit
   const size = stated
     ? ` The gateway counted ${whole(stated)} tokens.`
     : predicted && ` It had about ${whole(predicted)} tokens.`;
-  return ["The request was too long.", size, limit && ` The limit is ${whole(limit)}.`];
+  return ["The request was too long.", size, limit != null && ` The limit is ${whole(limit)}.`];
 }
