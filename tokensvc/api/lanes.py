@@ -17,7 +17,7 @@ MOST_WAITING_BYTES = 256 * 1024 * 1024
 LARGE_BODY_BYTES = 1024 * 1024
 _CALL_BYTES = 16 * 1024  # about what a request holds besides its body
 _SHORT_COUNT_BYTES = 64 * 1024
-_PDF_IN_BASE64 = b"JVBER"  # a small PDF can inflate to seconds of work
+_PDF_IN_BASE64 = b"JVBERi0"  # a small PDF can inflate to seconds of work
 _QUEUED_SECONDS = 0.5  # a shorter wait for a thread is no sign of a queue
 
 

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tokensvc.catalog import Profile
 from tokensvc.counting.count_cache import Counted, cache, cached_count, remember, scope_of
 from tokensvc.counting.measure import Block, sum_counts
-from tokensvc.counting.speedups import map_on_cores
+from tokensvc.counting.speedups import other_cores
 from tokensvc.counting.tally import Tally
 from tokensvc.counting.templates import TEMPLATES
 from tokensvc.counting.unread import with_unread
@@ -99,7 +99,7 @@ def message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tu
 
     known = list(map(cache.get, keys))
     missing = {key: messages for key, messages, counted in zip(keys, contents, known, strict=True) if not counted}
-    map_all = map_on_cores if engines.load(profile.vocabulary).releases_the_gil else map
+    map_all = other_cores.map if engines.load(profile.vocabulary).releases_the_gil else map
     fresh = dict(map_all(lambda key: (key, _count_messages(key, missing[key], prompt, profile)), list(missing)))
     for key, messages, counted in zip(keys, contents, known, strict=True):
         counts, warnings = counted or fresh[key]

@@ -1,6 +1,7 @@
 """What makes a long prompt quick to count: a cache that threads share without a lock, and the other cores."""
 
 import os
+import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextvars import copy_context
@@ -33,11 +34,36 @@ class RecentCache(Generic[Value]):
         self._young[key] = value
 
 
-def map_on_cores(work: Callable[[Item], Value], items: Sequence[Item]) -> Iterable[Value]:
-    """For work that releases the GIL. Results come in any order, and no thread outlasts the call."""
-    if len(items) < _FEWEST_ITEMS or not _HELPERS:
-        return map(work, items)
-    results = map(work, items)
-    with ThreadPoolExecutor(_HELPERS, "tokensvc-tokenize") as threads:
-        helpers = [threads.submit(copy_context().run, lambda: list(results)) for _ in range(_HELPERS)]
-        return [*results, *(result for helper in helpers for result in helper.result())]
+class _OtherCores:
+    """The threads are kept between calls, because tiktoken builds its automata anew in each new one."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._pool: ThreadPoolExecutor | None = None
+
+    def map(self, work: Callable[[Item], Value], items: Sequence[Item]) -> Iterable[Value]:
+        """For work that releases the GIL. Results come in any order.
+
+        The caller works too, so it never waits for threads that are busy elsewhere.
+        """
+        remaining = map(work, items)
+        if len(items) < _FEWEST_ITEMS or not _HELPERS:
+            return remaining
+        with self._lock:
+            self._pool = self._pool or ThreadPoolExecutor(_HELPERS, "tokensvc-tokenize")
+            shares = [self._pool.submit(copy_context().run, lambda: list(remaining)) for _ in range(_HELPERS)]
+        results = list(remaining)
+        for share in shares:
+            if not share.cancel():
+                results += share.result()
+        return results
+
+    def stop(self) -> None:
+        """The next call starts them again."""
+        with self._lock:
+            pool, self._pool = self._pool, None
+        if pool:
+            pool.shutdown()
+
+
+other_cores = _OtherCores()

@@ -9,6 +9,7 @@ from typing import Any, Self, Unpack
 from tokensvc.calibration.fragments import MOST_INFLATION
 from tokensvc.catalog import Catalog
 from tokensvc.counting import workers
+from tokensvc.counting.speedups import other_cores
 from tokensvc.errors import InvalidInputError
 from tokensvc.schemas.fields import (
     BatchFields,
@@ -169,6 +170,7 @@ class TokenService:
     def close(self) -> None:
         self._upkeep.stop()
         self._database.close()
+        other_cores.stop()
         workers.stop_idle()
 
     def __enter__(self) -> Self:
