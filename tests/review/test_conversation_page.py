@@ -2,6 +2,7 @@ import re
 import time
 from urllib.parse import urlencode
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.prompts import cached_usage, chat, words
@@ -72,6 +73,21 @@ def test_open_pages_follow_a_live_conversation_and_say_when_they_cannot(page, da
         expect(page.get_by_role("region", name="Turns").locator("tbody tr:visible")).to_have_count(2)
 
     expect(page.get_by_text("This page is no longer up to date: the service does not answer.")).to_be_visible()
+
+
+def test_the_table_of_turns_stays_where_it_is_when_an_event_is_added_above_it(page, server, gateway):
+    for turn in range(15):
+        report(server, gateway, 5000, *[20] * 2 * turn, reads=5000 * (turn % 2), conversation=gateway)
+    page.goto(f"{server.url}/#/conversation?{urlencode({'id': gateway})}")
+    page.get_by_text("The turns as a table").click()
+    table = page.get_by_role("region", name="Turns")
+    table.evaluate("table => table.scrollIntoView({block: 'end'})")
+    top = table.bounding_box()["y"]
+
+    report(server, gateway, 500, conversation=gateway)
+
+    expect(figure(page, "Turns")).to_have_text("16")
+    assert table.bounding_box()["y"] == pytest.approx(top, abs=1)
 
 
 def test_a_conversation_of_bare_sizes_and_one_that_is_unknown(page, server, gateway):

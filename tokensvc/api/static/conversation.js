@@ -19,7 +19,8 @@ const TURN_COLUMNS = [
 export async function conversationPage(parameters) {
   const id = parameters.get("id");
   if (!id) throw Object.assign(new Error("the address names no conversation"), { status: 404 });
-  const overview = html("div");
+  // It is drawn anew, so the browser must hold the scroll position by what is below it.
+  const overview = html("div", { style: { overflowAnchor: "none" } });
   // The table stays open, and where it was scrolled to, while turns arrive.
   const turnTable = table("Turns", TURN_COLUMNS, []);
   let shown;
