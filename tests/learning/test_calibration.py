@@ -368,3 +368,17 @@ def test_the_fragment_budget_leaves_room_for_a_reply_only_where_it_shares_the_wi
     gemini = [service.get_model("gemini-2.5-pro", max_output_tokens=output) for output in (0, 64_000)]
     assert gemini[0] == gemini[1]
     assert 50_000 < service.get_model("unheard-of", max_input_tokens=64_000).fragment_budget < 64_000
+
+
+def test_a_wrong_guess_at_encrypted_reasoning_is_no_drift(service):
+    route = {"model": "gemini-3-flash-preview", "gateway": "vertex"}
+    for seed in range(8):
+        ask = {"role": "user", "parts": [{"text": words(100, seed)}]}
+        call = {"functionCall": {"name": "read", "args": {}}}
+        result = {"role": "user", "parts": [{"functionResponse": {"name": "read", "response": {}}}]}
+        signed = [ask, {"role": "model", "parts": [{**call, "thoughtSignature": "A" * 12_000}]}, result]
+        for sent, counted in ([ask], [ask]), (signed, [ask, {"role": "model", "parts": [call]}, result]):
+            size = service.count(**route, request={"contents": counted}).raw
+            service.report_usage(**route, request={"contents": sent}, prompt_tokens=size)
+
+    assert service.get_calibration(**route).drift is None

@@ -186,7 +186,7 @@ class Learner(Struct, frozen=True, dict=True):
         slopes, earlier = self.slopes.values, [miss for miss in self.misses if miss.report.number < before]
         jumps = [miss for miss in earlier if (miss.evidence(slopes) > 1 if miss.anchored else not prediction.anchored)]
         usual = recurring_miss(jumps, report.raw, self._caller(client), slopes)
-        expected = _DEVIATIONS * self._text_error(prior) * prediction.new + abs(report.doubt - base.doubt)
+        expected = _DEVIATIONS * (self._text_error(prior) * prediction.new + abs(report.doubt - base.doubt))
         leeway = _ODD_TEXT_SHARE * prediction.new if prediction.anchored else inf
         # Until the slopes are measured, a miss that they could explain is no sign of a change.
         unlearned = leeway if prediction.anchored and self.slopes.error is None else 0.0
