@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.prompts import chat, words
+from tests.prompts import cached_usage, chat, words
 from tokensvc import TokenService
 
 ROUTE = {"model": "gpt-4o", "gateway": "office"}
@@ -27,7 +27,7 @@ def test_what_a_release_stored_opens_whole(dump, priors, database, clock, tmp_pa
     with TokenService(database, clock=clock, priors=priors and tmp_path / "priors.json") as service:
         model = service.get_model(**ROUTE)
         assert (model.tokenizer, model.context_window, model.max_input_tokens) == ("cl100k_base", 50_000, 35_000)
-        [row] = service.list_calibrations().calibrations
+        [row] = service.list_calibrations("office").calibrations
         assert (row.samples, row.refusals, row.set_aside) == (8, 1, 1)
         assert len(service.get_calibration(**ROUTE).observations) == 9
 
@@ -41,6 +41,19 @@ def test_what_a_release_stored_opens_whole(dump, priors, database, clock, tmp_pa
         usage = {"type": "assistant.usage", "data": {"model": "m", "cacheReadTokens": 0}}
         [notice] = service.observe_events("chat", events=[{"type": "assistant.turn_start", "data": {}}, usage]).notices
         assert notice.fall == 9000
+
+
+def test_stored_turns_open_and_their_conversation_goes_on(database, clock):
+    restore(Path(__file__).with_name("releases") / "0003.sql.gz", database)
+
+    with TokenService(database, clock=clock) as service:
+        service.report_usage(model="gpt-4o", gateway="home", request=chat(9000, *[50] * 6), usage=cached_usage(9340, 0))
+        [conversation] = service.list_conversations().conversations
+        turns = service.get_conversation(conversation.id).turns
+
+    assert [turn.cache_read_tokens for turn in turns] == [9000, 0, 9100, 0]
+    assert "changed at the system text" in turns[1].drop.evidence
+    assert (turns[3].cache.fall, turns[3].cache.change, conversation.cache_drops) == (9100, None, 2)
 
 
 def test_what_the_first_learner_got_wrong_is_refitted_and_its_anchors_stay(database, clock):

@@ -25,7 +25,9 @@ def reread_cost(
     long_writes = written_tokens if for_an_hour else 0
     paid = Usage(input_tokens=prompt_tokens, cache_write_tokens=written_tokens, cache_write_1h_tokens=long_writes)
     if_cached = Usage(input_tokens=prompt_tokens, cache_read_tokens=reread_tokens)
-    return float(price.calc_price(paid)["total_price"] - price.calc_price(if_cached)["total_price"]), provider.name
+    extra = float(price.calc_price(paid)["total_price"] - price.calc_price(if_cached)["total_price"])
+    # A few listed prices put a read above a write, which cannot be what is billed.
+    return (extra, provider.name) if extra >= 0 else (None, None)
 
 
 def _listed(model: str, gateway: str) -> "tuple[Provider, ModelInfo] | None":
