@@ -5,6 +5,7 @@ import { TokensvcClient } from "../../clients/typescript/dist/index.js";
 const [url, id, ...words] = process.argv.slice(2);
 const client = new TokensvcClient({
   url,
+  timeoutMs: 30_000, // the round that warms up waits for a vocabulary to load
   // The client would go on with local estimates, which are quick.
   onError(error) {
     console.error(error);

@@ -51,6 +51,7 @@ def one_round(operations, odd, random):
     return cases
 
 
+@pytest.mark.soak
 @pytest.mark.parametrize("any_database", ["sqlite"] if ROUNDS == 1 else ["sqlite", "postgres"], indirect=True)
 def test_schemathesis_finds_no_server_error(any_database, tmp_path):
     random, sent, succeeded, faults = Random(SEED), Counter(), Counter(), []

@@ -172,6 +172,7 @@ def test_a_route_is_not_loaded_for_a_family_whose_tokenizer_it_lacks(service):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.soak
 def test_many_stored_routes_are_listed_and_scraped_under_a_cap_on_memory(any_database, tmp_path):
     copy_the_route = """
         WITH RECURSIVE numbers(n) AS (VALUES (1) UNION ALL SELECT n + 1 FROM numbers WHERE n < 59999)
