@@ -9,7 +9,7 @@ IN_PARALLEL := --numprocesses 3 --dist worksteal
 EXTENSION := clients/vscode
 EXTENSION_MODULES := $(EXTENSION)/node_modules/.package-lock.json
 
-.PHONY: run test soak lint install client extension
+.PHONY: run test test-client test-python soak lint install client extension
 
 # Only what running needs is installed, and nothing that `make install` added is removed.
 run: $(UV)
@@ -18,7 +18,12 @@ run: $(UV)
 
 # ARGS picks Python tests, so with it the TypeScript ones are left out.
 test: install $(NODE_MODULES)
-	$(if $(ARGS),,npm --prefix $(CLIENT) test)
+	$(MAKE) --no-print-directory --jobs 2 test-python $(if $(ARGS),,test-client)
+
+test-client:
+	npm --prefix $(CLIENT) test
+
+test-python:
 	.venv/bin/pytest $(or $(ARGS),$(IN_PARALLEL))
 
 # The long runs that `make test` leaves out.

@@ -334,7 +334,8 @@ def test_a_conversation_keeps_its_offset_when_an_early_reminder_is_rewritten(ser
     assert count(service, second).estimate == pytest.approx(19_110, abs=30)
 
 
-@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.soak)])
+@pytest.mark.soak
+@pytest.mark.parametrize("seed", range(2))
 def test_thousands_of_interleaved_conversations_all_anchor(service, seed):
     random = Random(seed)
     hidden = [random.randrange(3000) for _ in range(5000)]
