@@ -1,14 +1,12 @@
 """Checks and conversations."""
 
-import json
 from functools import partial
-from typing import Any
 
-import msgspec
-from litestar import Response, delete, get, post
+from litestar import delete, get
 
 from tokensvc.api import lanes
 from tokensvc.api.dispatch import HttpRequest, call_counting, call_storing, query_fields, service_of
+from tokensvc.api.posts import post
 from tokensvc.schemas.fields import (
     CacheDropFields,
     ContextFields,
@@ -30,44 +28,31 @@ from tokensvc.schemas.replies import (
 _ROUTE_QUERY = ("model", "gateway")
 
 
-class _Echo(Response[Any]):
-    """For replies that hold the caller's own strings, in which a lone surrogate is legal."""
-
-    def render(self, content: Any, *_: Any, **__: Any) -> bytes:
-        try:
-            return msgspec.json.encode(content)
-        except UnicodeEncodeError:
-            return json.dumps(msgspec.to_builtins(content)).encode()
-
-
-_post = partial(post, status_code=200, response_class=_Echo)
-
-
-@_post("/checks/summarize", opt={"access": "read", "body": SummarizeFields, "query": _ROUTE_QUERY})
+@post("/checks/summarize", opt={"access": "read", "body": SummarizeFields, "query": _ROUTE_QUERY})
 async def check_summarize(request: HttpRequest) -> SummaryCheck:
     """Say whether to summarize before the next call."""
     return await call_counting(request, service_of(request).check_summarize)
 
 
-@_post("/checks/cache-drop", opt={"access": "read", "body": CacheDropFields})
+@post("/checks/cache-drop", opt={"access": "read", "body": CacheDropFields})
 async def check_cache_drop(request: HttpRequest) -> CacheCheck:
     """Say whether cache reads fell between two calls, and what changed."""
     return await call_counting(request, service_of(request).check_cache_drop)
 
 
-@_post("/conversations/{id:str}/context", opt={"body": ContextFields, "query": _ROUTE_QUERY})
+@post("/conversations/{id:str}/context", opt={"body": ContextFields, "query": _ROUTE_QUERY})
 async def plan_context(request: HttpRequest) -> ContextPlan:
     """Return a history ready to send, shortened if its policy triggers."""
     return await call_storing(request, partial(service_of(request).plan_context, request.path_params["id"]))
 
 
-@_post("/conversations/{id:str}/rollback", opt={"body": RollbackFields})
+@post("/conversations/{id:str}/rollback", opt={"body": RollbackFields})
 async def rollback_context(request: HttpRequest) -> Rollback:
     """Undo the edits that were made after a moment."""
     return await call_storing(request, partial(service_of(request).rollback_context, request.path_params["id"]))
 
 
-@_post("/conversations/{id:str}/events", opt={"body": EventsFields})
+@post("/conversations/{id:str}/events", opt={"body": EventsFields})
 async def observe_events(request: HttpRequest) -> CacheNotices:
     """Take Copilot SDK events, and give a notice for each turn's cache reading."""
     return await call_storing(request, partial(service_of(request).observe_events, request.path_params["id"]))

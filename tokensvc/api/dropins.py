@@ -3,10 +3,12 @@
 from typing import Any
 
 import msgspec
-from litestar import MediaType, Response, post
+from litestar import MediaType, Response
 from litestar.exceptions import NotFoundException
+from litestar.handlers import HTTPRouteHandler
 
 from tokensvc.api.dispatch import HttpRequest, call_counting, service_of
+from tokensvc.api.posts import post
 from tokensvc.api.problems import problem_of
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats import Format, count_routes
@@ -18,7 +20,7 @@ from tokensvc.schemas.replies import Count
 from tokensvc.schemas.validation import validated
 
 
-def _drop_in(path: str, body: type, error: type[count_routes.ProviderError], path_suffix: str = "") -> post:
+def _drop_in(path: str, body: type, error: type[count_routes.ProviderError], path_suffix: str = "") -> HTTPRouteHandler:
     def refuse(_: HttpRequest, cause: Exception) -> Response[count_routes.ProviderError]:
         problem, headers = problem_of(cause)
         reply = error.of(problem.status, problem.detail, problem.field)
@@ -31,7 +33,7 @@ def _drop_in(path: str, body: type, error: type[count_routes.ProviderError], pat
         "refusal": {"content": {"application/json": {"schema": _inline_schema(error)}}},
         "path_suffix": path_suffix,
     }
-    return post(path, status_code=200, opt=opt, exception_handlers={Exception: refuse})
+    return post(path, opt=opt, exception_handlers={Exception: refuse})
 
 
 def _inline_schema(error: type[count_routes.ProviderError]) -> dict[str, Any]:
