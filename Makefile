@@ -37,6 +37,7 @@ lint: install $(NODE_MODULES) $(EXTENSION_MODULES)
 	.venv/bin/lint-imports
 	npm --prefix $(CLIENT) run lint
 	npm --prefix $(EXTENSION) run lint
+	$(CLIENT)/node_modules/.bin/biome check --error-on-warnings --config-path $(CLIENT) tokensvc/api/static/*.js
 
 client: $(NODE_MODULES)
 	npm --prefix $(CLIENT) run --silent build

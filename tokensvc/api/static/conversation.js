@@ -2,10 +2,10 @@
 
 import { getConversation } from "./api.js";
 import { fill, html } from "./dom.js";
-import { NONE, dollars, moment, percent, plural, whole } from "./format.js";
+import { dollars, moment, NONE, percent, plural, whole } from "./format.js";
 import { bar, card, figures, heading, legend, linkTo, name, table } from "./parts.js";
-import { focusLink, focusedLink } from "./place.js";
-import { LAYERS, cachedShare, layersOf, sizeOf, turnPlots } from "./turns.js";
+import { focusedLink, focusLink } from "./place.js";
+import { cachedShare, LAYERS, layersOf, sizeOf, turnPlots } from "./turns.js";
 
 const TURN_COLUMNS = [
   ["Turn", (turn) => whole(turn.number), "number"],

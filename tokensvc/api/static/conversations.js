@@ -2,7 +2,7 @@
 
 import { listConversations } from "./api.js";
 import { html } from "./dom.js";
-import { NONE, moment, percent, whole } from "./format.js";
+import { moment, NONE, percent, whole } from "./format.js";
 import { listing } from "./listing.js";
 import { bar, heading, name } from "./parts.js";
 

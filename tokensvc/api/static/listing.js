@@ -3,7 +3,7 @@
 import { fill, html } from "./dom.js";
 import { NONE, plural, whole } from "./format.js";
 import { problem } from "./parts.js";
-import { focusLink, focusedLink } from "./place.js";
+import { focusedLink, focusLink } from "./place.js";
 
 const PAGE_ROWS = 50;
 const TYPING_PAUSE_MILLISECONDS = 150;

@@ -2,7 +2,7 @@
 
 import { getRoute } from "./api.js";
 import { html } from "./dom.js";
-import { NONE, factor, moment, percent, plural, sentence, signed, whole } from "./format.js";
+import { factor, moment, NONE, percent, plural, sentence, signed, whole } from "./format.js";
 import { badge, card, figures, heading, linkTo, name, table } from "./parts.js";
 import { errorPlot, fitPlot } from "./plots.js";
 import { resetCard } from "./reset.js";

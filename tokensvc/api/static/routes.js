@@ -2,7 +2,7 @@
 
 import { listRoutes, token } from "./api.js";
 import { html } from "./dom.js";
-import { NONE, day, factor, percent, plural, signed, whole } from "./format.js";
+import { day, factor, NONE, percent, plural, signed, whole } from "./format.js";
 import { listing } from "./listing.js";
 import { badge, card, figures, heading, linkTo, name } from "./parts.js";
 
