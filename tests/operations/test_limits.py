@@ -18,8 +18,8 @@ from pypdf import PdfWriter
 
 from tests.prompts import chat
 from tests.servers import Server, eventually
-from tokensvc.api.bodies import SECONDS_PER_MIB
 from tokensvc.catalog import Catalog
+from tokensvc.proxy.deadline import SECONDS_PER_MIB
 from tokensvc.storage.database import Database
 
 MIB = 2**20

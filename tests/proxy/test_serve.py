@@ -1,11 +1,12 @@
 import gzip
 import http.client
 import json
+import socket
 import sqlite3
 import threading
 import time
 import zlib
-from contextlib import closing
+from contextlib import ExitStack, closing
 
 import brotli
 import httpx
@@ -15,6 +16,7 @@ from benchmarks.ports import free_port
 from tests.cli.commands import run
 from tests.proxy.upstream import OWN_WORDS, size_of, sse
 from tests.servers import Server, eventually
+from tokensvc.proxy.deadline import SECONDS_PER_MIB
 
 try:
     from compression import zstd
@@ -182,6 +184,39 @@ def test_a_chunk_arrives_at_once_and_a_hang_up_reaches_the_upstream(proxy, upstr
     assert hung_up.wait(5)
     if has_begun:
         assert proxy.learned(model)["observations"][0]["reported"] == 345
+
+
+@pytest.mark.soak
+def test_a_stalled_upload_is_cut_off_and_one_that_waits_for_the_upstream_is_not(database):
+    def upload(name, length):
+        caller = stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 2 * SECONDS_PER_MIB))
+        caller.sendall(
+            f"POST /proxy/{name}{CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n".encode()
+        )
+        return caller
+
+    large = b" " * 2**25 + b"end"  # more than the sockets on the way can hold
+    with socket.create_server(("127.0.0.1", 0)) as listener, ExitStack() as stack:
+        upstreams = f"acme=http://127.0.0.1:{listener.getsockname()[1]} down=http://127.0.0.1:{free_port()}"
+        server = stack.enter_context(Server(database, env={"TOKENSVC_UPSTREAM": upstreams}))
+        waiting = upload("acme", len(large))
+        threading.Thread(target=waiting.sendall, args=[large]).start()
+        busy_upstream = stack.enter_context(listener.accept()[0])
+        time.sleep(1)
+
+        for stalled in upload("acme", 100), upload("down", 100):
+            reply = stalled.makefile("rb").read()
+            assert reply.startswith(b"HTTP/1.1 408")
+            assert b"each MiB has 20 seconds" in reply
+        with listener.accept()[0] as abandoned:
+            assert abandoned.makefile("rb").read().endswith(b"\r\n\r\n")
+
+        with busy_upstream.makefile("rb") as taken:
+            while taken.readline().strip():
+                pass
+            assert taken.read(len(large)) == large
+        busy_upstream.sendall(b"HTTP/1.1 204 No Content\r\n\r\n")
+        assert waiting.recv(1000).startswith(b"HTTP/1.1 204")
 
 
 def test_a_stream_that_breaks_off_does_so_for_the_caller(proxy, upstream, model):

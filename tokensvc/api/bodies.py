@@ -11,9 +11,9 @@ from litestar.exceptions import HTTPException
 from tokensvc.api import lanes
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats.registry import is_message_list
+from tokensvc.proxy.deadline import TOO_SLOW, ReadDeadline
 from tokensvc.proxy.decoding import MOST_BODY_BYTES, TOO_LARGE, decoded
 
-SECONDS_PER_MIB = 20
 MOST_HELD_BYTES = 1024 * 1024 * 1024
 MOST_NESTING = 200
 # A body of nothing but tiny values takes thirty times its size in memory once it is parsed.
@@ -50,11 +50,9 @@ async def receive_body(request: Request[Any, Any, Any]) -> bytes:
     headers = dict(request.scope["headers"])
     declared = headers.get(b"content-length", b"")
     try:
-        async with asyncio.timeout(SECONDS_PER_MIB) as deadline:
-            body = await _receive(request, int(declared) if declared.isdigit() else 0, deadline)
+        body = await _receive(ReadDeadline(request.receive), int(declared) if declared.isdigit() else 0)
     except TimeoutError:
-        detail = f"body: did not arrive in time; each MiB has {SECONDS_PER_MIB} seconds"
-        raise HTTPException(status_code=408, detail=detail, headers={"Connection": "close"}) from None
+        raise HTTPException(status_code=408, detail=f"body: {TOO_SLOW}", headers={"Connection": "close"}) from None
     if encoding := headers.get(b"content-encoding"):
         try:
             body = await lanes.counting.run(lambda: decoded(body, encoding.decode("latin-1")), lanes.weight_of(body))
@@ -64,15 +62,13 @@ async def receive_body(request: Request[Any, Any, Any]) -> bytes:
     return body
 
 
-async def _receive(request: Request[Any, Any, Any], declared: int, deadline: asyncio.Timeout) -> bytes:
+async def _receive(upload: ReadDeadline, declared: int) -> bytes:
     chunks, received = [], 0
     while max(declared, received) <= MOST_BODY_BYTES:
-        event = await request.receive()
+        event = await upload.receive()
         if event["type"] != "http.request":
             raise InvalidInputError("body", "the client went away before sending all of it")
         chunks.append(event["body"])
-        if received % 2**20 + len(event["body"]) >= 2**20:
-            deadline.reschedule(asyncio.get_running_loop().time() + SECONDS_PER_MIB)
         received += len(event["body"])
         _held.hold(received)
         if not event.get("more_body") and received <= MOST_BODY_BYTES:

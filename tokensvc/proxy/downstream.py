@@ -8,6 +8,7 @@ from typing import Any
 import httpx2
 import msgspec
 
+from tokensvc.proxy.deadline import ReadDeadline
 from tokensvc.proxy.decoding import MOST_BODY_BYTES
 
 Headers = list[tuple[bytes, bytes]]
@@ -35,6 +36,7 @@ class Downstream(httpx2.AsyncByteStream):
         self.headers = httpx2.Headers(scope["headers"])
         self.is_answered = self._has_ended = False
         self._receive, self._send = receive, send
+        self._upload = ReadDeadline(receive)
         self._copy: list[bytes] | None = None
         self._size = 0
         self._is_whole = False
@@ -55,7 +57,7 @@ class Downstream(httpx2.AsyncByteStream):
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
         while not self._is_read.is_set():
-            event = await self._receive()
+            event = await self._upload.receive()
             if event["type"] != "http.request":
                 raise ConnectionAbortedError
             self._size += len(event["body"])
@@ -105,7 +107,7 @@ class Downstream(httpx2.AsyncByteStream):
         content = body if isinstance(body, bytes) else msgspec.json.encode(body)
         kind = b"text/event-stream" if isinstance(body, bytes) else b"application/json"
         own = [(b"content-type", kind), (b"content-length", b"%d" % len(content))]
-        if "upgrade" in self.headers:  # the server would take its body for the next request
+        if "upgrade" in self.headers or status == 408:  # the server would take its body for the next request
             own.append((b"connection", b"close"))
         await self.start(status, end_to_end(headers, (b"content-encoding", b"content-type", b"content-length")) + own)
         await self.write(content)

@@ -14,6 +14,7 @@ from tokensvc.feedback.exchange import Exchange, keys_in
 from tokensvc.formats import FORMATS, WireFormat
 from tokensvc.formats.registry import CallPath, read_call_path
 from tokensvc.formats.streams import ReplyReader
+from tokensvc.proxy.deadline import TOO_SLOW
 from tokensvc.proxy.decoding import TOO_LARGE, decoded, read_decoded
 from tokensvc.proxy.downstream import Downstream, end_to_end
 from tokensvc.proxy.learning import BackgroundLearner, ProxiedCall
@@ -50,7 +51,10 @@ class Proxy:
         except InvalidInputError as error:
             return await caller.answer(400, format.error_reply(400, str(error)))
         relay = _Relay(caller, upstream, url, self._learner, self._translate_errors)
-        return await caller.unless_hung_up(relay.run(transport))
+        try:
+            return await caller.unless_hung_up(relay.run(transport))
+        except TimeoutError:  # no reply begins before the whole body is read
+            return await caller.answer(408, format.error_reply(408, f"the body sent to tokensvc {TOO_SLOW}"))
 
     async def close(self) -> None:
         for _, transport in self._upstreams.values():
