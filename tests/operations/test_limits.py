@@ -116,6 +116,13 @@ def test_a_bad_gzip_body_is_refused_with_its_cause(server, body, status, cause):
     assert (reply.status_code, cause in reply.json()["detail"]) == (status, True), reply.text
 
 
+@pytest.mark.parametrize("headers", [{}, {"Content-Encoding": "x-gzip"}])
+def test_gzip_that_is_not_declared_so_is_named(server, headers):
+    reply = server.http.post("/count", content=gzip.compress(b'{"model": "gpt-4o", "text": "hi"}'), headers=headers)
+
+    assert (reply.status_code, "`Content-Encoding: gzip`" in reply.json()["detail"]) == (400, True), reply.text
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 def test_each_limit_is_refused_clearly_under_a_cap_on_memory(database):
     def nested(depth):

@@ -4,14 +4,19 @@ import json
 import socket
 import subprocess
 import sys
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
 import psutil
 import pytest
+from litestar.testing import TestClient
 
 from tests.documents import document, pdf
 from tests.servers import Server, eventually
+from tokensvc.api.app import create_app
+from tokensvc.api.server import Settings
+from tokensvc.counting import load_tokenizer
 
 SLOW_PAGE = b"BT /F1 12 Tf (one two) Tj ET " * 20_000
 
@@ -63,6 +68,30 @@ def test_a_report_whose_caller_has_gone_is_kept(server, gateway):
         eventually(lambda: server.unread_bytes == 0)
 
     eventually(lambda: server.http.get(f"/calibrations/gpt-4o?gateway={gateway}").json().get("samples") == 1)
+
+
+@pytest.mark.parametrize(
+    ("path", "fields"),
+    [
+        ("/count", {"model": "claude-sonnet-4-5", "text": "hi"}),
+        ("/count?model=claude-sonnet-4-5", {"model": "house", "text": "hi"}),
+        ("/count", {"model": {"id": "house", "family": "claude-sonnet-4.5"}, "text": "hi"}),
+        ("/v1beta/models/claude-sonnet-4-5:countTokens", {"model": "house", "contents": [{"parts": [{"text": "hi"}]}]}),
+    ],
+)
+def test_no_vocabulary_is_loaded_on_the_event_loop(monkeypatch, path, fields):
+    threads = set()
+
+    def load_noting_thread(profile):
+        threads.add(threading.current_thread().name.partition("_")[0])
+        load_tokenizer(profile)
+
+    with TestClient(create_app(Settings(":memory:", 1.5, None, None, [], False)), "http://127.0.0.1") as http:
+        http.post("/count", json={"model": "house", "text": "hi"}).raise_for_status()
+        monkeypatch.setattr("tokensvc.service.route.load_tokenizer", load_noting_thread)
+        http.post(path, json=fields).raise_for_status()
+
+    assert threads == {"tokensvc-count"}
 
 
 def test_a_worker_that_dies_is_replaced_and_none_outlasts_the_server(database):

@@ -97,6 +97,8 @@ def _parse(body: bytes) -> object:
         return _decode(body)
     except (msgspec.DecodeError, UnicodeDecodeError):
         pass
+    if body.startswith(b"\x1f\x8b"):
+        raise InvalidInputError("body", "is packed with gzip; send it with `Content-Encoding: gzip`")
     # The slower parser also takes what real clients send: lone surrogates, NaN, a byte order mark and UTF-16.
     try:
         return json.loads(body)

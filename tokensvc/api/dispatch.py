@@ -25,19 +25,19 @@ def service_of(request: HttpRequest) -> TokenService:
     return service
 
 
-async def call_counting(request: HttpRequest, method: Callable[..., T]) -> T:
-    """Call a method that needs no database, with the body's fields."""
+async def call_counting(request: HttpRequest, method: Callable[..., T], **fixed: str) -> T:
+    """Call a method that needs no database, with the body's fields and, over those, the `fixed` ones."""
     body = await receive_body(request)
     lane = lanes.for_counting(body)
     if len(body) <= _SMALL_BODY_BYTES and lane is lanes.counting:
-        fields = _fields(request, body)
+        fields = _fields(request, body) | fixed
         if _is_loaded(service_of(request), fields):
             return method(**fields)
     # Once the body is read, the only event left is the caller's going.
     hung_up = asyncio.ensure_future(request.receive())
     try:
         return await lane.run(
-            lambda: run_cancellable(lambda: method(**_fields(request, body)), hung_up.done), weight_of(body)
+            lambda: run_cancellable(lambda: method(**_fields(request, body) | fixed), hung_up.done), weight_of(body)
         )
     finally:
         hung_up.cancel()

@@ -93,7 +93,7 @@ async def _count_like_gemini(request: HttpRequest) -> GeminiCount:
 
 
 async def _estimate(request: HttpRequest, format: Format, **fixed: str) -> int:
-    count = await call_counting(request, lambda **body: _count_request(request, body | fixed, format))
+    count = await call_counting(request, lambda **body: _count_request(request, body, format), **fixed)
     return count.estimate
 
 
