@@ -15,6 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from tiktoken_ext import openai_public
 
+from tokensvc.cancellation import CancelledError, run_cancellable
 from tokensvc.catalog import Catalog
 from tokensvc.counting import measure_message, measure_text
 from tokensvc.formats import parse_message
@@ -133,10 +134,27 @@ def test_long_claude_text_loses_nothing_at_its_cuts(agrees_with_ctok):
     random = Random(0)
     agrees_with_ctok(SOURCE[:30_000])
     agrees_with_ctok(base64.b64encode(random.randbytes(20_000)).decode())
-    for without_a_safe_cut in ("ภาษาไทย नमस्ते 🙂", "a", "=", " ", "\n"):
+    for without_a_safe_cut in ("ภาษาไทยनमस्ते 🙂", "a", "=", " ", "\n"):
         agrees_with_ctok("Begin " + without_a_safe_cut * (20_000 // len(without_a_safe_cut)))
     for before, after in product("aяב7漢한", [" ", " !", ", ", ".", "\n", "。", "，", "\n\n"]):
         agrees_with_ctok("1" * 4096 + before + after + claude_text(random, 4))
+
+
+@pytest.mark.parametrize("step", [97, pytest.param(13, marks=pytest.mark.soak)])
+def test_claude_text_loses_nothing_at_cuts_in_other_scripts(agrees_with_ctok, step):
+    random = Random(0)
+    for character in map(chr, range(0x370, 0x1380, step)):
+        agrees_with_ctok(
+            "1" * 4096 + claude_text(random, 1) + character + random.choice(" \n.(") + claude_text(random, 2)
+        )
+
+
+@pytest.mark.parametrize("words", ["Hello world ", "ภาษา ไทย ", "भारत देश ", "আমার দেশ ", "ქართული ენა ", "Հայոց լեզու "])
+def test_a_long_claude_count_can_be_stopped_part_way(catalog, words):
+    pytest.importorskip("ctok")
+    answers = iter([False, False, True])
+    with pytest.raises(CancelledError):
+        run_cancellable(lambda: tokens(words * 2_000, catalog.profile("claude-sonnet-4-5")), answers.__next__)
 
 
 def test_a_huge_claude_text_is_sampled_and_says_so(catalog):

@@ -91,8 +91,10 @@ class _Claude(Engine):
     chunk = 4_096  # marking holds the GIL, so it is done a little at a time
     longest_chunk = sample_above = 2_000_000
     cut = re.compile(
-        # A Latin, Greek, Cyrillic, Hebrew or Arabic letter before ASCII white space or punctuation, but no apostrophe.
-        r"[A-Za-z\u03b1-\u03c9\u0430-\u044f\u05d0-\u05ea\u0621-\u063a\u0641-\u064a](?=[ \n\t!-&(-/:-@\[-`{-~])"
+        # A letter before ASCII white space or punctuation, but no apostrophe. The ranges, from Latin to Ethiopic, leave
+        # out the numerals and the letters that normalizing splits or joins.
+        r"[A-Za-z\u03b1-\u0939\u0985-\u09b9\u0a05-\u0a32\u0a85-\u0b39\u0b85-\u0bb9\u0c05-\u0c39\u0c85-\u0d3a"
+        r"\u0d85-\u0eae\u1000-\u10ff\u1200-\u135a](?<=[^\W\d])(?=[ \n\t!-&(-/:-@\[-`{-~])"
         # A digit, Han or Hangul before the end of a line or clause.
         r"|[0-9\u4e00-\u9fff\uac00-\ud7a3](?=[\n,.\u3001\u3002\uff0c])"
     )
