@@ -236,21 +236,6 @@ def test_a_responses_gateway_is_added_with_its_key_kept_secret(editor, gateway):
     assert "dummy" not in editor.run("return JSON.stringify(vscode.workspace.getConfiguration('tokensvc'))")
 
 
-def test_two_windows_share_one_service_and_start_one_when_it_ends(editor, tmp_path_factory):
-    [service], before = services(), samples()
-    with editor.new_window(tmp_path_factory.mktemp("second")) as second:
-        eventually(lambda: 0 < second.models().get("numbers/gpt-4o", 0) < 60_000, 60)
-
-        assert second.turn("Hello from the second window", "numbers/gpt-4o") is None
-
-        eventually(lambda: samples() > before, 30)
-        assert services() == [service]
-        service.kill()
-        eventually(lambda: not is_listening(8787))
-        eventually(lambda: is_listening(8787) and len(services()) == 1, 120)
-    assert samples() > before
-
-
 def test_chat_goes_on_with_its_last_budgets_while_the_service_hangs(editor):
     budgets = editor.models()
     [service] = services()
@@ -264,3 +249,20 @@ def test_chat_goes_on_with_its_last_budgets_while_the_service_hangs(editor):
     editor.page.mouse.move(0, 0)
     editor.page.locator(".statusbar-item", has_text="% of").hover()
     expect(editor.page.locator(".workbench-hover")).to_contain_text("not answering", timeout=30_000)
+    service.send_signal(signal.SIGCONT)
+
+
+# Last, because the service that it leaves may be the second window's, and end with it.
+def test_two_windows_share_one_service_and_start_one_when_it_ends(editor, tmp_path_factory):
+    [service], before = services(), samples()
+    with editor.new_window(tmp_path_factory.mktemp("second")) as second:
+        eventually(lambda: 0 < second.models().get("numbers/gpt-4o", 0) < 60_000, 60)
+
+        assert second.turn("Hello from the second window", "numbers/gpt-4o") is None
+
+        eventually(lambda: samples() > before, 30)
+        assert services() == [service]
+        service.kill()
+        eventually(lambda: not is_listening(8787))
+        eventually(lambda: is_listening(8787) and len(services()) == 1, 120)
+    assert samples() > before

@@ -329,3 +329,11 @@ def test_no_limit_is_guessed_from_a_small_request(service):
     refuse(service, chat(900))
 
     assert limits(service, None) == [128_000]
+
+
+@pytest.mark.parametrize(("passed", "limit"), [(7000, 7007), (3000, 7606)])
+def test_a_numberless_refusal_guesses_a_size_that_passed_if_one_is_near(service, passed, limit):
+    service.report_usage(model=MODEL, request=chat(passed, seed=1), prompt_tokens=passed + 7)
+    refuse(service, chat(8000))
+
+    assert service.get_model(MODEL).max_input_tokens == limit

@@ -160,7 +160,9 @@ class Limits(Struct, frozen=True, dict=True):
             if room is not None and is_firm and size >= _NEAR_THE_LIMIT * room:
                 least_size = room + 1
             elif (room is None or size <= room) and size >= _LEAST_GUESSED_FROM:
-                guess = max(int(_GUESSED_SHARE * size), self.largest_success(at, client))
+                # The limit lies anywhere between the two sizes, and only the lower is sure to pass.
+                passed = self.largest_success(at, client)
+                guess = passed if passed >= _NEAR_THE_LIMIT * size else int(_GUESSED_SHARE * size)
                 limit = Limit("guessed", input_cap=min(guess, room or guess))
         binds_route = self.largest_success(at) <= (limit.max_input() if limit else least_size or size)
         limits = self._with_limit(LearnedLimit(limit, at, at + lasts, client, binds_route)) if limit else self
