@@ -72,6 +72,11 @@ def editor_alone(gateway, workspace):
     with chromium() as browser, open_editor(browser, workspace, {"tokensvc.gateways": gateways}) as editor:
         eventually(editor.models, 120)
         yield editor
+    # A service outlives the window that started it, and is then no child of this process.
+    listening = (each for each in psutil.net_connections("tcp") if each.status == psutil.CONN_LISTEN)
+    for pid in {each.pid for each in listening if each.laddr.port == 8787} - {None, os.getpid()}:
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(pid).kill()
 
 
 @pytest.fixture(scope="module")
@@ -252,7 +257,7 @@ def test_chat_goes_on_with_its_last_budgets_while_the_service_hangs(editor):
     service.send_signal(signal.SIGCONT)
 
 
-# Last, because the service that it leaves may be the second window's, and end with it.
+# Last, because the service that it leaves may be the second window's, which `services` cannot find.
 def test_two_windows_share_one_service_and_start_one_when_it_ends(editor, tmp_path_factory):
     [service], before = services(), samples()
     with editor.new_window(tmp_path_factory.mktemp("second")) as second:
