@@ -14,7 +14,7 @@ from tokensvc.schemas.replies import CacheCheck, PrefixChange
 DEFAULT_FALL = 4096
 
 
-class Prefix(Struct, frozen=True):
+class CachePrefix(Struct, frozen=True):
     """What a provider's cache goes by, as digests. It is stored, so a field can be added but never changed."""
 
     model: str | None
@@ -25,7 +25,7 @@ class Prefix(Struct, frozen=True):
     messages: list[tuple[int | None, bytes]]  # with each one's place in the request's own list
 
     @classmethod
-    def of(cls, prompt: Prompt, body: object) -> "Prefix":
+    def of(cls, prompt: Prompt, body: object) -> "CachePrefix":
         model = model_named_in(body)
         settings = {
             **FORMATS[prompt.format].read_cache_settings(body),
@@ -60,7 +60,7 @@ def check_cache_drop(
     return CacheCheck(drop, previous, current, fall, message, change)
 
 
-def first_change(before: Prefix, after: Prefix, known_tools: Iterable[Tool] = ()) -> PrefixChange | None:
+def first_change(before: CachePrefix, after: CachePrefix, known_tools: Iterable[Tool] = ()) -> PrefixChange | None:
     """Compares in the order in which providers cache. Messages added at the end leave the prefix whole."""
     if before.model is not None and after.model is not None and before.model != after.model:
         return PrefixChange("model", name=after.model)

@@ -6,7 +6,7 @@ from itertools import takewhile
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tokensvc.checks.cache import DEFAULT_FALL, Prefix, check_cache_drop, first_change
+from tokensvc.checks.cache import DEFAULT_FALL, CachePrefix, check_cache_drop, first_change
 from tokensvc.schemas.replies import Breakdown, CacheCheck, PrefixChange
 
 _SHORTENED_TO = 0.75
@@ -68,7 +68,7 @@ class SentTurn(Struct, frozen=True):
     """A turn with the digests of its request, if it showed one."""
 
     record: TurnRecord
-    prefix: Prefix | None
+    prefix: CachePrefix | None
     history_tokens: int = 0  # counted here, so that what is learned in between does not move it
 
 

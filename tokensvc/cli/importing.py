@@ -61,9 +61,9 @@ def import_log(paths: tuple[str, ...], model: str | None, gateway: str | None, d
 
 
 def _place_of(database: str | None) -> str:
-    from tokensvc.storage.connections import database_url, is_in_memory
+    from tokensvc.storage.connections import database_url, is_in_memory, name_of
 
     url = database_url(database)
     if url.drivername != "sqlite":
-        return url.set(query={}).render_as_string(hide_password=True)
-    return "in memory, so nothing was saved" if is_in_memory(url) else str(Path(str(url.database)).absolute())
+        return name_of(url)
+    return "in memory, so nothing was saved" if is_in_memory(url) else str(Path(name_of(url)).absolute())

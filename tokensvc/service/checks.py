@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from tokensvc.checks import cache, summarize
-from tokensvc.checks.cache import DEFAULT_FALL, Prefix
+from tokensvc.checks.cache import DEFAULT_FALL, CachePrefix
 from tokensvc.checks.summarize import DEFAULT_THRESHOLD, Situation, Size, Sizer
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats import Prompt, model_named_in, parse_request
@@ -71,6 +71,6 @@ def check_cache_drop(given: Mapping[str, Any]) -> CacheCheck:
             raise InvalidInputError(f"previous_{error.field}", error.cause) from None
         prompt = parse_request(after, fields.get("format"))
         tools = (*previous_prompt.tools, *prompt.tools)
-        change = cache.first_change(Prefix.of(previous_prompt, before), Prefix.of(prompt, after), tools)
+        change = cache.first_change(CachePrefix.of(previous_prompt, before), CachePrefix.of(prompt, after), tools)
     previous, current = read_cache_reads(fields.get("previous")), read_cache_reads(fields.get("current"))
     return cache.check_cache_drop(previous, current, fields.get("threshold") or DEFAULT_FALL, change)

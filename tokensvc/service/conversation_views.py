@@ -68,7 +68,7 @@ def _drop(record: TurnRecord) -> CacheDrop:
         record.model,
         record.gateway,
         record.at,
-        prompt_tokens=max(record.tokens or 0, tokens),
+        prompt_tokens=record.tokens or 0,
         reread_tokens=tokens,
         written_tokens=min(tokens, record.cache_writes or 0),
         for_an_hour=record.caches_for_an_hour,

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tokensvc.calibration.fragments import content_of
 from tokensvc.calibration.observations import Outcome
 from tokensvc.calibration.sample import Sample, add_counts
-from tokensvc.checks.cache import Prefix
+from tokensvc.checks.cache import CachePrefix
 from tokensvc.checks.turns import SentTurn, TurnRecord
 from tokensvc.counting import measure
 from tokensvc.counting.measure import Measure
@@ -76,9 +76,10 @@ class ReportedCall:
         if self.origin.only_counted or not (name or messages):
             return None
         sample = self._sample or self.sample(route)
-        predicted = outcome.predicted or round(route.state.predict(sample, route.profile, self.caller.client).estimate)
-        if self._prefix is None and not sample.raw:
-            predicted = 0
+        predicted = 0
+        if self._prefix or sample.raw:
+            client = self.caller.client
+            predicted = outcome.predicted or round(route.state.predict(sample, route.profile, client).estimate)
         breakdown = None
         if self._prefix and self.prompt and self.measured:
             breakdown, _ = break_down(route, self.prompt, self.measured, sample, size or predicted, detail=False)
@@ -105,11 +106,11 @@ class ReportedCall:
         turn = SentTurn(record, self._prefix, round(sum(message.tokens for message in messages)))
         return ReportedTurn(turn, name, call, self.now, messages)
 
-    def _prefix_of(self, prompt: Prompt) -> Prefix:
+    def _prefix_of(self, prompt: Prompt) -> CachePrefix:
         try:
-            prefix = Prefix.of(prompt, self.fields.get("request") or {})
+            prefix = CachePrefix.of(prompt, self.fields.get("request") or {})
         except InvalidInputError:  # a Python caller's request may hold an SDK's objects, in keys that count for nothing
-            prefix = Prefix.of(prompt, {})
+            prefix = CachePrefix.of(prompt, {})
         return replace(prefix, model=self.caller.key.model)
 
     def _messages(self) -> list[ReportedMessage]:

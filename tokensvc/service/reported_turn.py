@@ -1,4 +1,4 @@
-"""What a report tells of its conversation, reduced to numbers and digests before the database is locked."""
+"""What a report tells of its conversation, reduced to numbers and digests."""
 
 from contextlib import suppress
 from functools import cached_property

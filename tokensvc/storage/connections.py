@@ -51,6 +51,11 @@ def database_url(location: str | os.PathLike[str] | None) -> URL:
     raise InvalidInputError("database", f"{url.drivername} is not supported; give a SQLite path or a postgresql:// URL")
 
 
+def name_of(url: URL) -> str:
+    """Fit to be shown: a password can also be in the query."""
+    return str(url.database) if url.drivername == "sqlite" else url.set(query={}).render_as_string(hide_password=True)
+
+
 def is_in_memory(url: URL) -> bool:
     return url.drivername == "sqlite" and url.database == _IN_MEMORY
 

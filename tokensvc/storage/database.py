@@ -13,7 +13,7 @@ from sqlalchemy.sql.dml import Insert
 
 from tokensvc.errors import ContentionError, StorageError
 from tokensvc.storage import migrating
-from tokensvc.storage.connections import WAIT_SECONDS, database_url, is_in_memory, open_engine, slow_statements
+from tokensvc.storage.connections import WAIT_SECONDS, database_url, is_in_memory, name_of, open_engine, slow_statements
 
 _START_SECONDS = 20
 _STALL_SECONDS = 2
@@ -30,7 +30,7 @@ class Database:
         self._sqlite_turn = threading.Lock()
         self._asked_at: float | None = None
         self._closed = threading.Event()
-        name = url.database if self._is_sqlite else url.set(query={}).render_as_string(hide_password=True)
+        name = name_of(url)
         try:
             self._engine = open_engine(url)
         except OSError as error:

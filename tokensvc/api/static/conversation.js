@@ -94,7 +94,6 @@ function latest({ turns }) {
 
 function events(turns) {
   const items = turns.flatMap((turn, index) => {
-    const before = turns.slice(0, index).findLast((each) => !each.refused);
     const item = (kind, label, ...text) =>
       html(
         "li",
@@ -104,7 +103,7 @@ function events(turns) {
       );
     return [
       turn.drop && item("drop", "Cache drop", dropText(turn)),
-      turn.shortened && item("shortened", "Summary or cut", shortenedText(turn, before)),
+      turn.shortened && item("shortened", "Summary or cut", shortenedText(turn, turns.slice(0, index))),
       turn.refused && item("refused", "Refused", refusedText(turn)),
     ].filter(Boolean);
   });
@@ -122,7 +121,8 @@ function dropText({ cache, drop }) {
   return [fall, name(drop.evidence), drop.reread_tokens > 0 && cost];
 }
 
-function shortenedText(turn, before) {
+function shortenedText(turn, earlier) {
+  const before = earlier.findLast((each) => !each.refused);
   const sizes =
     before && sizeOf(before) && ` The prompt went from ${whole(sizeOf(before))} to ${whole(sizeOf(turn))} tokens.`;
   return ["The history was shortened.", sizes || null];
