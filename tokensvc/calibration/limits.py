@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tokensvc.calibration.observations import Overflow, Override
+from tokensvc.calibration.observations import Listing, Overflow, Override
 from tokensvc.calibration.sample import Sample
 from tokensvc.catalog import Profile
 from tokensvc.schemas.replies import LimitSource
@@ -83,16 +83,18 @@ class Limits(Struct, frozen=True, dict=True):
     refusals: tuple[Refusal, ...] = ()
     # Of the last hour, each larger than all that its client sent after it.
     successes: tuple[Success, ...] = ()
+    listed: LearnedLimit | None = None  # kept once it is disproved, so that the same listing is not believed again
+    truncates: bool = False
 
     @cached_property
     def refused_prefixes(self) -> frozenset[int | None]:
         return frozenset(refusal.messages for refusal in self.refusals)
 
     def binding(self, client: str | None, now: int) -> list[LearnedLimit]:
-        return [each for each in self.learned if _binds(each, client, now)]
+        return [each for each in (*self.learned, self.listed) if each and _binds(each, client, now)]
 
     def in_force(self, override: Override, profile: Profile, editor: int | None, client: str, now: int) -> Limit | None:
-        """What errors have shown replaces the catalog's limit. An override is a ceiling."""
+        """What errors and listings have shown replaces the catalog's limit. An override is a ceiling."""
         limits = [each.limit for each in self.binding(client, now)]
         if override.context_window or override.max_input_tokens:
             limits.append(_configured("override", override.context_window, override.max_input_tokens, profile))
@@ -137,7 +139,21 @@ class Limits(Struct, frozen=True, dict=True):
             each for each in recent if each.size > success.size or each.at > success.at or each.client != success.client
         ]
         largest = sorted([*successes, success], key=lambda each: -each.size)[:_MOST_SUCCESSES]
-        return Limits(tuple(surviving(self.learned)), tuple(surviving(self.refusals)), tuple(largest))
+        # A listing may only repeat a price table. Some servers also let the reply's reserve reach past their window.
+        listed = self.listed
+        if listed and sent_at >= listed.at and success.size > listed.limit.max_input():
+            listed = replace(listed, binds_route=False)
+        learned, refusals = tuple(surviving(self.learned)), tuple(surviving(self.refusals))
+        return replace(self, learned=learned, refusals=refusals, successes=tuple(largest), listed=listed)
+
+    def after_listing(self, listing: Listing) -> "Limits":
+        """A changed listing means that the server was set up anew, so what it refused before no longer holds."""
+        limit = Limit("listed", listing.context_window, listing.max_input_tokens)
+        listed = LearnedLimit(limit, listing.at, listing.at + WEEK, client=None)
+        if self.listed and self.listed.limit != limit:
+            return Limits(listed=listed, truncates=listing.truncates)
+        listed = replace(self.listed, expires_at=listed.expires_at) if self.listed else listed
+        return replace(self, listed=listed, truncates=listing.truncates)
 
     def after_overflow(self, overflow: Overflow, known: Limit | None, raw: float, estimate: float) -> "Limits":
         """`raw` and `estimate` are the refused request's, and 0 when it was not sent along."""
@@ -194,7 +210,7 @@ class Limits(Struct, frozen=True, dict=True):
 
 
 def _binds(learned: LearnedLimit | Refusal, client: str | None, now: int) -> bool:
-    return now < learned.expires_at and (learned.binds_route or learned.client == client)
+    return now < learned.expires_at and (learned.binds_route or (client is not None and learned.client == client))
 
 
 def _least(*sizes: int | None) -> int | None:

@@ -36,6 +36,15 @@ class Overflow(Struct, frozen=True, tag="overflow", omit_defaults=True):
     fragments: int = 0
 
 
+class Listing(Struct, frozen=True, tag="listing", omit_defaults=True):
+    """The upstream was asked which window it serves."""
+
+    at: int
+    context_window: int | None = None  # shared by input and reserved output
+    max_input_tokens: int | None = None
+    truncates: bool = False  # it cuts a longer prompt in silence, instead of refusing it
+
+
 class Override(Struct, frozen=True, tag="override", omit_defaults=True):
     """The user's whole choice for the route."""
 
@@ -52,7 +61,7 @@ class Reset(Struct, frozen=True, tag="reset"):
     at: int
 
 
-Observation = Report | Overflow | Override | Reset
+Observation = Report | Overflow | Listing | Override | Reset
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):

@@ -5,7 +5,7 @@ from typing import Any, Literal
 from msgspec import UNSET, Struct, UnsetType
 
 Basis = Literal["exact", "prior", "learned", "anchored", "overflow"]
-LimitSource = Literal["catalog", "override", "stated", "guessed", "editor"]
+LimitSource = Literal["catalog", "override", "stated", "guessed", "listed", "editor"]
 ErrorKind = Literal["context_overflow", "rate_limit", "output_limit", "payload_too_large", "other"]
 
 

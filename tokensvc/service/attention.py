@@ -28,7 +28,7 @@ def news_of(route: CalibrationSummary, now: int) -> Iterator[Concern]:
     """The concerns that end by themselves. They are graver than the others."""
     if (drift := route.drift) and now - drift.at < _DRIFT_IS_NEWS_FOR:
         yield Concern("drift", f"The gateway changed, or its requests did: {drift.what}.")
-    if limit := route.learned_limit:
+    if (limit := route.learned_limit) and limit.source != "listed":
         how = "guessed at" if limit.source == "guessed" else "stated as"
         yield Concern("refused", f"The gateway refused a request as too long. Its limit was {how} {limit.tokens:,}.")
 
