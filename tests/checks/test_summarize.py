@@ -182,3 +182,17 @@ def test_bad_input_names_its_field(service, fields, field):
     with pytest.raises(InvalidInputError) as raised:
         service.check_summarize(**fields)
     assert raised.value.field == field
+
+
+@pytest.mark.parametrize("error", ["prompt token count of 9000 exceeds the limit of 5000", "Input is too long."])
+def test_a_refusal_that_binds_only_its_client_triggers_for_that_client(service, error):
+    larger, refused = request(chat(1, 20_000)), request(chat(41, 200))
+    service.report_usage(request=larger, client="roomy", prompt_tokens=tokens_of(service, larger))
+    service.report_error(request=refused, client="cramped", error=error)
+
+    assert service.check_summarize(request=refused, client="cramped").reason == "refused"
+    assert service.check_summarize(request=refused, client="roomy").reason == "under"
+    plan = service.plan_context("cramped", request=refused, client="cramped")
+    assert (plan.action, plan.fits) == ("truncate", True)
+    assert service.count(request=plan.request, client="cramped").tokens == plan.tokens
+    assert service.plan_context("roomy", request=refused, client="roomy").action == "none"

@@ -25,7 +25,7 @@ from tokensvc.schemas.replies import (
     SummaryCheck,
 )
 
-_ROUTE_QUERY = ("model", "gateway")
+_ROUTE_QUERY = ("model", "gateway", "client")
 
 
 @post("/checks/summarize", opt={"access": "read", "body": SummarizeFields, "query": _ROUTE_QUERY})

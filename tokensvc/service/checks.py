@@ -9,7 +9,7 @@ from tokensvc.checks.summarize import DEFAULT_THRESHOLD, Situation, Size, Sizer
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats import Prompt, model_named_in, parse_request
 from tokensvc.formats.usage import Usage, read_cache_reads, read_usage
-from tokensvc.schemas.fields import CacheDropFields, RouteFields, SummarizeFields
+from tokensvc.schemas.fields import CacheDropFields, SummarizeFields
 from tokensvc.schemas.replies import CacheCheck, SummaryCheck
 from tokensvc.schemas.validation import validated
 from tokensvc.service.counting import count_prompt
@@ -31,12 +31,9 @@ def check_summarize(routes: RouteBook, given: Mapping[str, Any], now: int) -> Su
 
 def assess(find_route: Callable[[Caller], Route], fields: SummarizeFields, now: int) -> tuple[Situation, Sizer]:
     """What a policy goes by, and the means to size a request on the caller's route."""
-    model = fields.get("model")
-    named: RouteFields = {
-        "model": (model_named_in(fields.get("request")) or _NO_MODEL) if model is None else model,
-        "gateway": fields.get("gateway"),
-    }
-    caller = caller_of(named)
+    if fields.get("model") is None:
+        fields = {**fields, "model": model_named_in(fields.get("request")) or _NO_MODEL}
+    caller = caller_of(fields)
     route = find_route(caller)
 
     def usage(report: object, field: str) -> Usage | None:
