@@ -134,3 +134,15 @@ def test_the_openapi_document_has_the_routes_and_their_errors(server):
     for operation in drop_ins:
         error = operation["responses"]["default"]["content"]["application/json"]["schema"]["properties"]["error"]
         assert "message" in error["required"]
+
+
+def test_a_drop_in_counts_for_the_client_that_it_names(server, gateway):
+    route, error = {"model": "gpt-4o", "gateway": gateway}, "The maximum context length is 700 tokens."
+    server.post("/feedback/usage", **route, client="roomy", text=words(5000), prompt_tokens=5007)
+    server.post("/feedback/error", **route, client="cramped", messages=MESSAGES, error=error)
+    body = {"model": "gpt-4o", "messages": MESSAGES}
+    counts = {
+        client: server.post(f"/utils/token_counter?gateway={gateway}&client={client}", **body)["total_tokens"]
+        for client in ("cramped", "roomy")
+    }
+    assert counts["roomy"] < 700 <= counts["cramped"]

@@ -16,6 +16,7 @@ from tokensvc.formats.anthropic import AnthropicCount, AnthropicError
 from tokensvc.formats.gemini import GeminiCount, GeminiError
 from tokensvc.formats.openai_chat import OpenAIError
 from tokensvc.formats.openai_responses import ResponsesCount
+from tokensvc.schemas.fields import RouteFields
 from tokensvc.schemas.replies import Count
 from tokensvc.schemas.validation import validated
 
@@ -29,7 +30,7 @@ def _drop_in(path: str, body: type, error: type[count_routes.ProviderError], pat
     opt = {
         "access": "read",
         "body": body,
-        "query": ("model", "gateway"),
+        "query": ("model", "gateway", "client"),
         "refusal": {"content": {"application/json": {"schema": _inline_schema(error)}}},
         "path_suffix": path_suffix,
     }
@@ -76,7 +77,7 @@ async def count_like_litellm(request: HttpRequest) -> count_routes.LiteLLMCount:
         if "model" not in fields:
             raise InvalidInputError("model", "is required")
         if (text := count_routes.litellm_text(fields)) is not None:
-            counted = service_of(request).count(model=fields["model"], gateway=body.get("gateway"), text=text)
+            counted = service_of(request).count(**_route_of(body), text=text)
         else:
             counted = _count_request(request, body, None)
         return count_routes.LiteLLMCount(counted.estimate, fields["model"], fields["model"], counted.tokenizer)
@@ -100,11 +101,13 @@ async def _estimate(request: HttpRequest, format: Format, **fixed: str) -> int:
 def _count_request(request: HttpRequest, body: dict[str, Any], format: Format | None) -> Count:
     given = count_routes.counted_request(body, format)
     try:
-        return service_of(request).count(
-            model=body.get("model"), gateway=body.get("gateway"), request=given, format=format
-        )
+        return service_of(request).count(**_route_of(body), request=given, format=format)
     except InvalidInputError as error:
         raise InvalidInputError(error.field.removeprefix("request."), error.cause) from None
+
+
+def _route_of(body: dict[str, Any]) -> RouteFields:
+    return {"model": body.get("model"), "gateway": body.get("gateway"), "client": body.get("client")}
 
 
 HANDLERS = [count_like_anthropic, count_like_openai, count_like_gemini_beta, count_like_gemini, count_like_litellm]
