@@ -164,6 +164,35 @@ def test_malformed_calls_pass_through(tokens, closed_url, body, reply):
     assert observed(tokens) == []
 
 
+def reports_of(reply, closed_url, headers=None, **request):
+    """The bodies that reach the service when one chat call gets this reply."""
+    with Listener() as service, TokenClient(service.url) as tokens:
+        with tokens.wrap(httpx2.Client(transport=httpx2.MockTransport(lambda _: reply))) as http_client:
+            http_client.post(f"{closed_url}/v1/chat/completions", json={"model": "gpt-4o", **request}, headers=headers)
+        tokens.flush(30)
+    return [json.loads(body) for *_, body in service.seen]
+
+
+def test_fields_that_only_end_like_credentials_are_passed_on(closed_url):
+    session = "session-0123456789abcdef"
+    harmless = dict.fromkeys(
+        ["prompt_cache_key", "promptCacheKey", "eos_token", "continuationToken", "author"], session
+    )
+    secret = ["apiKey", "vendor_key", "apikey", "aws_session_token", "hf_token", "secret_cache_key", "authorization"]
+    reply, headers = httpx2.Response(200, json={"usage": {"prompt_tokens": 9}}), {"Idempotency-Key": session}
+    [report] = reports_of(reply, closed_url, headers, messages=[], **harmless, **dict.fromkeys(secret, "hidden"))
+    assert report["request"] == {"model": "gpt-4o", "messages": [], **harmless}
+
+
+@pytest.mark.parametrize("in_stream", [False, True])
+def test_an_error_that_only_quotes_the_prompt_is_not_reported(closed_url, in_stream):
+    error = {"error": {"message": f"No route matches: See {OVERFLOW['message']}"}}
+    for text, reports in [(f"See {OVERFLOW['message']}", 0), ("Hello", 1)]:
+        event = httpx2.Response(200, text=f"data: {json.dumps(error)}\n\n")
+        reply = event if in_stream else httpx2.Response(400, json=error)
+        assert len(reports_of(reply, closed_url, messages=[{"role": "user", "content": text}])) == reports
+
+
 @pytest.mark.parametrize("stream", [False, True])
 @pytest.mark.parametrize("api", APIS)
 def test_no_key_header_or_answer_is_passed_on(provider, api, stream):

@@ -10,6 +10,7 @@ from tokensvc.feedback import ErrorReading, read_error
 
 # wording, input, limit, reserved output
 OVERFLOWS = [
+    ("Input content length exceeds threshold.", None, None, None),
     ("This model's maximum prompt length is 131072 but the request contains 150123 tokens.", 150123, 131072, None),
     ("The prompt is too long: 140200, model maximum context length: 131071", 140200, 131071, None),
     ("Requested input length 9100 exceeds maximum input length 8191", 9100, 8191, None),

@@ -5,6 +5,7 @@ import re
 import msgspec
 
 from tokensvc.feedback.error_numbers import INPUT_PLUS_OUTPUT, Role, normalize, quantities
+from tokensvc.feedback.error_quotes import own_words
 from tokensvc.feedback.error_text import unwrap
 from tokensvc.formats.usage_figures import MAX_COUNT
 from tokensvc.schemas.replies import ErrorKind
@@ -66,7 +67,8 @@ _CONTEXT_OVERFLOW = _any_of(
 )
 _PROMPT_OVERFLOW = _any_of(
     rf"{_PROMPT}{_NEAR}(?:too long|too many tokens)",
-    rf"{_PROMPT}(?: tokens?| length| token count| size)?(?: \(\d+ tokens\))? (?:is |are |was )?{_TOO_MUCH}",
+    rf"{_PROMPT}(?: tokens?| (?:content |text )?length| token count| size)?(?: \(\d+ tokens\))? (?:is |are |was )?"
+    + _TOO_MUCH,
     rf"{_TOO_MUCH}{_NEAR}(?:token limit|tokens? allowed|(?:input|prompt|message) (?:tokens?|length)|number of tokens)",
     r"tokens? (?:(?:count|limit|quantity|length|size|of|is|was|has|been|\d+) ){0,3}(?:exceed|reached)",
     r"too many (?:\w+ ){0,2}tokens",
@@ -135,9 +137,12 @@ _SMALLEST_LIMIT = 16
 _PROMPT_SIZES = (Role.INPUT, Role.INPUT_FLOOR, Role.TOTAL)
 
 
-def read_error(error: object, status: int | None = None) -> ErrorReading:
-    """Read an error as the client holds it: text or JSON, in any wrapping. The status settles what words do not."""
-    statements = [normalize(statement) for statement in _without_setting_names(unwrap(error))]
+def read_error(error: object, status: int | None = None, request: object = None) -> ErrorReading:
+    """Read an error as the client holds it: text or JSON, in any wrapping. The status settles what words do not.
+
+    `request` is what was sent, as a text, as JSON or as its bytes. It shows which words the error only quotes.
+    """
+    statements = [normalize(each) for each in _without_setting_names(own_words(unwrap(error), status, request))]
     found: dict[Role, int] = {}
     for statement in statements:
         for role, value in _figures(statement).items():

@@ -11,7 +11,13 @@ from tokensvc.feedback.error import read_error
 from tokensvc.formats import FORMATS, Format, model_named_in
 from tokensvc.formats.streams import ReplyReader
 
-_CREDENTIAL = re.compile(r"auth|key$|secret|password|credential|cookie|headers$|token$", re.IGNORECASE)
+# Names are read as lower-case words with `_` between them. One that is not known to be harmless is a credential.
+_CREDENTIAL = re.compile(r"auth(?!ors?(?:_|$))|secret|password|credential|cookie|headers$|(?:key|token)$")
+_HARMLESS = re.compile(
+    r"(?:^|_)(?:(?:cache|idempotency|routing|partition|shard|sort|affinity|dedup|dedupe)_key"
+    r"|(?:stop|start|end|bos|eos|eot|pad|unk|sep|mask|special|max|min|per|first|last|page|continuation)_token)$"
+)
+_WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+")
 # Bodies carry credentials at their top, for routers such as LiteLLM, and in the entries of remote tools.
 _REMOTE_TOOLS = ("tools", "mcp_servers")
 # Local servers get keys such as "x" or "anything". Blanking every such word would change the prompt's size.
@@ -23,7 +29,7 @@ class NothingToReportError(TokensvcError):
 
 
 def keys_in(headers: Mapping[str, str]) -> list[str]:
-    return [value.rpartition(" ")[2] for name, value in headers.items() if _CREDENTIAL.search(name)]
+    return [value.rpartition(" ")[2] for name, value in headers.items() if _is_credential(name)]
 
 
 @dataclass(frozen=True, repr=False)
@@ -58,7 +64,7 @@ class Exchange:
             raise NothingToReportError(FORMATS[self.format].why_no_usage)
         if outcome and "usage" in outcome:
             return {**outcome, "sent_at": self.sent_at}
-        if outcome is None or read_error(outcome["error"], status).kind != "context_overflow":
+        if outcome is None or read_error(outcome["error"], status, self.body).kind != "context_overflow":
             raise NothingToReportError(f"the upstream answered {status or 'with an error'}, which is no overflow")
         error = outcome["error"] if isinstance(outcome["error"], str) else json.dumps(outcome["error"])
         return {"error": self._without_keys(error, _LEAST_KEY_IN_ERROR), "status": status}
@@ -70,11 +76,17 @@ class Exchange:
         return text
 
 
+def _is_credential(name: str) -> bool:
+    words = _WORD_BREAK.sub("_", name).lower()
+    # What stands before a harmless ending can still make a credential, as in `secret_cache_key`.
+    return _CREDENTIAL.search(_HARMLESS.sub("_", words)) is not None
+
+
 def _without_credentials(request: dict[str, Any]) -> dict[str, Any]:
     def plain(fields: Any) -> Any:
         if not isinstance(fields, dict):
             return fields
-        return {name: value for name, value in fields.items() if not _CREDENTIAL.search(name)}
+        return {name: value for name, value in fields.items() if not _is_credential(name)}
 
     remote = {name: list(map(plain, request[name])) for name in _REMOTE_TOOLS if isinstance(request.get(name), list)}
     return {**plain(request), **remote}
