@@ -108,7 +108,7 @@ def report_error(
     caller = caller_of(fields, fields.get("request"))
     if fields["error"] is None:
         raise InvalidInputError("error", "must be the error's text or JSON, not null")
-    reading = read_error(fields["error"], fields.get("status"))
+    reading = read_error(fields["error"], fields.get("status"), [fields.get(name) for name in subjects_in(fields)])
     route, inflation, duplicate = routes.for_caller(caller), 1.0, False
     is_overflow = reading.kind == "context_overflow"
     if is_overflow:
