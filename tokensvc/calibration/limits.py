@@ -8,7 +8,7 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tokensvc.calibration.observations import Listing, Overflow, Override
+from tokensvc.calibration.observations import BodyCap, Listing, Overflow, Override
 from tokensvc.calibration.sample import Sample
 from tokensvc.catalog import Profile
 from tokensvc.schemas.replies import LimitSource
@@ -85,6 +85,7 @@ class Limits(Struct, frozen=True, dict=True):
     successes: tuple[Success, ...] = ()
     listed: LearnedLimit | None = None  # kept once it is disproved, so that the same listing is not believed again
     truncates: bool = False
+    body_caps: tuple[BodyCap, ...] = ()  # each client's newest
 
     @cached_property
     def refused_prefixes(self) -> frozenset[int | None]:
@@ -103,6 +104,13 @@ class Limits(Struct, frozen=True, dict=True):
         if profile.context_window or profile.max_input_tokens:
             return _configured("catalog", profile.context_window, profile.max_input_tokens, profile)
         return Limit("editor", input_cap=editor) if editor else None
+
+    def max_body_bytes(self, client: str, now: int) -> int | None:
+        return next((cap.max_bytes for cap in self.body_caps if cap.client == client and now < cap.at + HOUR), None)
+
+    def after_body_cap(self, cap: BodyCap) -> "Limits":
+        others = (each for each in self.body_caps if each.client != cap.client)
+        return replace(self, body_caps=(*others, cap)[-_MOST_LIMITS:])
 
     def largest_success(self, now: int, client: str | None = None) -> int:
         recent = (each for each in self.successes if now < each.at + HOUR and client in (None, each.client))

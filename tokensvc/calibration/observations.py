@@ -36,6 +36,14 @@ class Overflow(Struct, frozen=True, tag="overflow", omit_defaults=True):
     fragments: int = 0
 
 
+class BodyCap(Struct, frozen=True, tag="body_cap", omit_defaults=True):
+    """A request was refused for its bytes, which says nothing about tokens."""
+
+    at: int
+    client: str
+    max_bytes: int | None  # None ends the client's cap, once a larger request has passed
+
+
 class Listing(Struct, frozen=True, tag="listing", omit_defaults=True):
     """The upstream was asked which window it serves."""
 
@@ -61,7 +69,7 @@ class Reset(Struct, frozen=True, tag="reset"):
     at: int
 
 
-Observation = Report | Overflow | Listing | Override | Reset
+Observation = Report | Overflow | BodyCap | Listing | Override | Reset
 
 
 class Outcome(Struct, frozen=True, omit_defaults=True):

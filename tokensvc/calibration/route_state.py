@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from tokensvc.calibration.fragments import MOST_INFLATION, Fragments, content_of, weigh
 from tokensvc.calibration.learner import Learner, Prediction
 from tokensvc.calibration.limits import Limit, Limits, Success
-from tokensvc.calibration.observations import Listing, Observation, Outcome, Overflow, Override, Report, Reset
+from tokensvc.calibration.observations import BodyCap, Listing, Observation, Outcome, Overflow, Override, Report, Reset
 from tokensvc.calibration.point import SLOPED_COUNTS, Point
 from tokensvc.calibration.sample import Sample, Span
 from tokensvc.calibration.scorecard import Score, Scorecard
@@ -67,6 +67,8 @@ class RouteState(Struct, frozen=True):
                 state, outcome = self._after_report(observation, profile)
             case Overflow():
                 state, outcome = self._after_overflow(observation, profile)
+            case BodyCap():
+                return replace(self, limits=self.limits.after_body_cap(observation)), Outcome()
             case Listing():
                 return replace(self, limits=self.limits.after_listing(observation)), Outcome()
             case Override():
