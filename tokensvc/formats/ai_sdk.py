@@ -12,7 +12,7 @@ from tokensvc.formats.tools import read_function, read_response_schema, read_too
 from tokensvc.formats.wire_format import Outline, UsageNames, WireFormat
 
 _OWN_KEYS = ("maxOutputTokens", "providerOptions", "activeTools", "toolChoice")
-_OWN_BLOCK_KEYS = {"toolCallId", "toolInvocation", "mediaType", "providerOptions", "image"}
+_OWN_BLOCK_KEYS = {"toolCallId", "toolInvocation", "mediaType", "providerOptions"}
 # The SDK shows these to the user, and leaves them out of what it sends.
 _NEVER_SENT = ("step-start", "source", "data-", "tool-approval-")
 _SIGNATURES = ("anthropic.signature", "anthropic.redactedData", "openai.reasoningEncryptedContent")
@@ -47,6 +47,8 @@ class AiSdk(WireFormat):
             or (isinstance(body.get("prompt"), list) and "messages" not in body)
             or not outline.message_keys.isdisjoint(("parts", "toolInvocations", "providerOptions"))
             or not _OWN_BLOCK_KEYS.isdisjoint(outline.block_keys)
+            # Bedrock's image block has this key too, but no type.
+            or ("image" in outline.block_keys and "image" in outline.block_types)
         )
 
     def list_key_in(self, body: Json) -> str:
