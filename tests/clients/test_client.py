@@ -40,6 +40,15 @@ def test_the_clients_have_the_services_signatures(client):
         assert inspect.signature(getattr(client, name)) == inspect.signature(getattr(TokenService, name)), name
 
 
+def test_a_clients_own_refusal_reaches_its_checks(either, server, gateway):
+    server.post("/feedback/usage", model=MODEL, gateway=gateway, client="roomy", text=words(9000), prompt_tokens=9007)
+    fields = {"model": MODEL, "request": chat(*[300] * 15)}
+    either.report_error(model=MODEL, error="prompt token count of 4600 exceeds the limit of 4000")
+    assert either.check_summarize(**fields).summarize
+    assert either.plan_context(gateway, **fields).action == "truncate"
+    assert not either.check_summarize(**fields, client="roomy").summarize
+
+
 def test_replies_equal_the_services(either, service):
     history = chat(*[300] * 9)["messages"]
     turn = [{"type": "assistant.turn_start"}, {"type": "assistant.usage", "data": {"cacheReadTokens": 9000}}]

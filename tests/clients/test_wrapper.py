@@ -184,6 +184,11 @@ def test_fields_that_only_end_like_credentials_are_passed_on(closed_url):
     assert report["request"] == {"model": "gpt-4o", "messages": [], **harmless}
 
 
+def test_a_body_that_was_too_large_is_reported(closed_url):
+    [report] = reports_of(httpx2.Response(413), closed_url, messages=[{"role": "user", "content": "Hello"}])
+    assert report["status"] == 413
+
+
 @pytest.mark.parametrize("in_stream", [False, True])
 def test_an_error_that_only_quotes_the_prompt_is_not_reported(closed_url, in_stream):
     error = {"error": {"message": f"No route matches: See {OVERFLOW['message']}"}}

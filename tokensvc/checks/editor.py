@@ -7,6 +7,7 @@ from tokensvc.checks.edits import Edits, as_ranges
 from tokensvc.checks.essentials import Essentials
 from tokensvc.checks.history import History
 from tokensvc.checks.reads import READ_NOTICE, Read, file_reads, without_file
+from tokensvc.checks.replies import shortened_reply
 from tokensvc.checks.results import CLEARED_NOTICE, Place, ToolResult, tool_results, with_result
 from tokensvc.formats import Prompt, parse_request
 from tokensvc.formats.reading import Json
@@ -23,6 +24,13 @@ class Edited(NamedTuple):
     deleted: list[tuple[int, int]]  # the same, less the replies that became a notice
     shortened: dict[Place, int]  # how many characters each keeps
     replaced: set[Place]
+    replies: dict[int, int]  # the shortened ones, and how many characters of each text they keep
+    detached: set[int]  # the messages that lost their attachments
+
+    @property
+    def changed(self) -> set[int]:
+        """The messages that a trim made smaller."""
+        return {*(index for index, _ in self.shortened), *self.replies, *self.detached}
 
     def is_whole(self, place: Place) -> bool:
         return place[0] not in self.gone and place not in self.shortened and place not in self.replaced
@@ -64,8 +72,13 @@ class Editor:
             if place in self.results and place[0] not in gone and (characters or place[0] not in essentials.newest)
         }
         replaced = {(edit.message, edit.result) for edit in edits.replacements if edit.message not in essentials.frozen}
-        edited = Edited([], gone, [], shortened, replaced)
+        untouched = gone | essentials.frozen
+        replies = {index: kept for trim in edits.trims for index, kept in trim.replies if index not in untouched}
+        detached = {index for trim in edits.trims for index in trim.attachments} - untouched
+        edited = Edited([], gone, [], shortened, replaced, replies, detached)
 
+        for index, characters in replies.items():
+            messages[index] = shortened_reply(history.messages[index], messages[index], characters)
         for place, characters in shortened.items():
             messages[place[0]] = with_result(
                 history, messages[place[0]], place, self.results[place].shortened(characters)

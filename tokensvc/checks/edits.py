@@ -45,11 +45,22 @@ class Cut(Struct, frozen=True, array_like=True):
 
 
 class Trim(Struct, frozen=True):
-    """Clears or shortens tool results, and deletes ranges of messages. Its prefix reaches to the last of them."""
+    """Shortens messages, and deletes ranges of them. Its prefix reaches to the last that it touches."""
 
     prefix: Prefix
     results: tuple[tuple[Place, int], ...]  # each with how many of its characters stay
     deleted: tuple[tuple[int, int], ...]  # inclusive
+    replies: tuple[tuple[int, int], ...] = ()  # each with how many characters of each of its texts stay
+    attachments: tuple[int, ...] = ()  # the messages that lose their media
+
+    def plus(self, later: "Trim") -> "Trim":
+        return Trim(
+            max(self.prefix, later.prefix, key=lambda prefix: prefix.length),
+            self.results + later.results,
+            self.deleted + later.deleted,
+            self.replies + later.replies,
+            self.attachments + later.attachments,
+        )
 
 
 class Round(Struct, frozen=True):

@@ -15,7 +15,16 @@ _REQUEST_TAG = re.compile(r"<(?:task|feedback|answer|command-name|user[-_]?(?:re
 _INJECTED_TAG = re.compile(
     r"remind|environment|context|instruction|system|notification|aborted|info|memory|hook|stdout|stderr|ide_", re.I
 )
-_INJECTED_TEXT = ("# AGENTS.md instructions", "[Request interrupted by user", "Caveat: The messages below")
+SKILL_TEXT = ("Base directory for this skill:", "<skill>")  # as Claude Code and Codex open a skill's instructions
+_INJECTED_TEXT = (
+    "# AGENTS.md instructions",
+    "[Request interrupted by user",
+    "Caveat: The messages below",
+    "This is the Gemini CLI. We are setting up",
+    "This is the Qwen Code. We are setting up",
+    *SKILL_TEXT,
+)
+_SUMMARY_REQUEST = re.compile(r"summar|state_snapshot|compact", re.I)
 
 
 class Essentials(NamedTuple):
@@ -24,6 +33,7 @@ class Essentials(NamedTuple):
     frozen: frozenset[int]  # of the kept, the ones whose tool results stay whole too
     newest: range  # the newest exchange, whose results can only be shortened
     turn_starts: list[int]
+    task: list[int]  # the messages that set the current task, which a request for a summary does not replace
 
 
 def essentials_of(history: History, pins: Collection[int], only_instructions: bool) -> Essentials:
@@ -35,7 +45,7 @@ def essentials_of(history: History, pins: Collection[int], only_instructions: bo
     }
     frozen = _with_exchanges(history, parts.values())
     if only_instructions or not messages:
-        return Essentials(parts, frozen, frozen, range(0), [])
+        return Essentials(parts, frozen, frozen, range(0), [], [])
 
     authors = [_author(history, index) for index in range(len(history))]
     requests = [index for index, author in enumerate(authors) if author == "user"]
@@ -46,11 +56,15 @@ def essentials_of(history: History, pins: Collection[int], only_instructions: bo
     if requests and replies:
         # A request can come as several messages, such as a file and then a question about it.
         current += takewhile(lambda index: authors[index] is not None, range(requests[-1] - 1, -1, -1))
+    task: list[int] = []
     if replies:
         # Wording cannot always tell a request from an agent's own text, so what opened the turn stays too.
         openings = _turn_openings(history)
         asking = [opening for opening in openings if any(authors[index] == "user" for index in opening)]
         current = sorted(set(current).union(*openings[-1:], *asking[-1:]))
+        if asking and asking[-1][0] > replies[-1] and _asks_for_summary(history, asking[-1]):
+            asking.pop()
+        task = asking[-1] if asking else []
     newest = range(history.exchange_of(replies[-1] if replies else len(history) - 1).start, len(history))
     parts |= {
         # With all that came before the first reply, as agents send their context there.
@@ -59,7 +73,7 @@ def essentials_of(history: History, pins: Collection[int], only_instructions: bo
         "the provider's summary": [index for index, message in enumerate(messages) if message.is_summary][-1:],
         "the newest exchange": [index for index in newest if index not in current],
     }
-    return Essentials(parts, _with_exchanges(history, parts.values()), frozen, newest, requests)
+    return Essentials(parts, _with_exchanges(history, parts.values()), frozen, newest, requests, task)
 
 
 def _turn_openings(history: History) -> list[list[int]]:
@@ -75,6 +89,11 @@ def _turn_openings(history: History) -> list[list[int]]:
         elif message.role == "user" and not is_in_loop:
             openings[-1].append(index)
     return list(filter(None, openings))
+
+
+def _asks_for_summary(history: History, opening: list[int]) -> bool:
+    parts = (part for index in opening for part in history.messages[index].parts)
+    return any(isinstance(part, str) and _SUMMARY_REQUEST.search(part) for part in parts)
 
 
 def _with_exchanges(history: History, groups: Iterable[list[int]]) -> frozenset[int]:

@@ -81,22 +81,26 @@ def _text_read(history: History, index: int) -> Read | None:
     return Read((index, None), (found.path, ""), found.end - found.start > len(READ_NOTICE))
 
 
-def _native_reads(history: History) -> Iterator[Read]:
+def answered_calls(history: History) -> Iterator[tuple[tuple[int, int], Call, Result]]:
+    """Each native result, with its place and its call."""
     unanswered: list[Call] = []
     for index, message in enumerate(history.messages):
         if index and history.is_reply(index) and not history.is_reply(index - 1):
             unanswered = []
         unanswered += (part for part in message.parts if isinstance(part, Call))
         for ordinal, result in enumerate(part for part in message.parts if isinstance(part, Result)):
-            call = _take_call(unanswered, result)
-            if call is None or (subject := _subject(call)) is None:
-                continue
-            if history.format.result_failed(history.wire[index], ordinal):
-                continue
-            text = "".join(part for part in result.parts if isinstance(part, str))
-            if len(text) > _LONGEST_EXCUSE or not _NO_CONTENT.search(text):
-                has_media = any(not isinstance(part, str) for part in result.parts)
-                yield Read((index, ordinal), subject, has_media or len(text) > 2 * len(READ_NOTICE))
+            if call := _take_call(unanswered, result):
+                yield (index, ordinal), call, result
+
+
+def _native_reads(history: History) -> Iterator[Read]:
+    for (index, ordinal), call, result in answered_calls(history):
+        if (subject := _subject(call)) is None or history.format.result_failed(history.wire[index], ordinal):
+            continue
+        text = "".join(part for part in result.parts if isinstance(part, str))
+        if len(text) > _LONGEST_EXCUSE or not _NO_CONTENT.search(text):
+            has_media = any(not isinstance(part, str) for part in result.parts)
+            yield Read((index, ordinal), subject, has_media or len(text) > 2 * len(READ_NOTICE))
 
 
 def _take_call(unanswered: list[Call], result: Result) -> Call | None:
@@ -108,12 +112,12 @@ def _take_call(unanswered: list[Call], result: Result) -> Call | None:
 
 
 def _subject(call: Call) -> tuple[str, str] | None:
-    name = _plain(call.name)
+    name = plain_name(call.name)
     is_editor = _EDITOR_TOOL.fullmatch(name) is not None
     if not is_editor and not _READ_TOOL.fullmatch(name):
         return None
     try:
-        arguments = {_plain(key): value for key, value in json.loads(call.arguments).items() if value is not None}
+        arguments = {plain_name(key): value for key, value in json.loads(call.arguments).items() if value is not None}
         path = next((arguments.pop(key) for key in _PATH_ARGUMENTS if key in arguments), None)
         if not isinstance(path, str) or (is_editor and arguments.get("command") != "view"):
             return None
@@ -123,5 +127,5 @@ def _subject(call: Call) -> tuple[str, str] | None:
         return None
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()

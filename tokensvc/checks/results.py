@@ -10,9 +10,12 @@ from tokensvc.formats.prompt import RawBlock
 from tokensvc.formats.reading import Json
 
 CLEARED_NOTICE = "[Old tool result cleared to fit the context window. Call the tool again if you need it.]"
+MEDIA_NOTICE = "[Media left out here, as the request was too large to send.]"
+# A smaller cut is not worth its notice.
+MIN_CUT_CHARACTERS = 2 * len(CLEARED_NOTICE)
 
 # Cline's form has a header block before the result. Other agents without native tools wrap the result in a tag.
-_HEADER = re.compile(r"\[\w+(?: [^\n]*)?\] Result:")
+_HEADER = re.compile(r"\[(\w+)(?: [^\n]*)?\] Result:")
 _RESULT_TAG = re.compile(r"\s*<(?:returncode|tool_response|tool_result|tool_output|function_results)\b")
 
 Place = tuple[int, int | None]  # a message, and which of its results; None for one in text
@@ -24,16 +27,26 @@ class ToolResult(NamedTuple):
     has_media: bool
 
     def is_longer_than(self, characters: int) -> bool:
-        """By enough to be worth a notice."""
-        return len(self.text) > characters + 2 * len(CLEARED_NOTICE) or (self.has_media and not characters)
+        return is_worth_cutting(self.text, characters) or (self.has_media and not characters)
 
     def shortened(self, characters: int) -> str:
-        """Its head and tail, where commands put what matters. Only a notice, if no characters are kept."""
+        """Without its media. Only a notice, if no characters are kept."""
         if not characters:
             return CLEARED_NOTICE
-        head, tail = self.text[: characters // 2], self.text[len(self.text) - characters // 2 :]
-        left_out = f"{len(self.text) - len(head) - len(tail):,} characters{' and the media' if self.has_media else ''}"
-        return f"{head}\n[{left_out} left out here to fit the context window.]\n{tail}"
+        if characters > len(self.text):
+            return f"{self.text}\n{MEDIA_NOTICE}".lstrip("\n")
+        return head_and_tail(self.text, characters, " and the media" if self.has_media else "")
+
+
+def is_worth_cutting(text: str, characters: int) -> bool:
+    return len(text) > characters + MIN_CUT_CHARACTERS
+
+
+def head_and_tail(text: str, characters: int, also_left_out: str = "") -> str:
+    """Where commands and writers put what matters."""
+    head, tail = text[: characters // 2], text[len(text) - characters // 2 :]
+    left_out = f"{len(text) - len(head) - len(tail):,} characters{also_left_out}"
+    return f"{head}\n[{left_out} left out here to fit the context window.]\n{tail}"
 
 
 def tool_results(history: History) -> Iterator[ToolResult]:
@@ -55,6 +68,14 @@ def text_result_position(history: History, index: int) -> int | None:
     if len(texts) > 1 and texts[1] is not None and _HEADER.fullmatch(texts[0] or ""):
         return 1
     return 0 if texts and _RESULT_TAG.match(texts[0] or "") else None
+
+
+def text_result_tool(history: History, index: int) -> str | None:
+    """The tool that a result in Cline's form names."""
+    if text_result_position(history, index) != 1:
+        return None
+    header = _HEADER.fullmatch(history.format.texts(history.wire[index])[0] or "")
+    return header[1] if header else None
 
 
 def with_result(history: History, message: Json, place: Place, text: str) -> Json:

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable
 from fractions import Fraction
+from typing import Literal
 
-from msgspec import Struct
+from msgspec import Struct, json
 from msgspec.structs import replace
 
 from tokensvc.calibration.limits import Limit
@@ -44,6 +45,8 @@ class Situation(Struct, frozen=True, kw_only=True):
     route_limit: Limit | None
     catalog_window: int | None
     shares_window: bool
+    max_body_bytes: int | None = None  # known once a request was refused for its bytes
+    unit: Literal["tokens", "bytes"] = "tokens"  # of the limits above
 
     def limit(self, reserved_output: int = 0) -> int | None:
         """The caller's figures replace what is configured, but not a lower limit that a refusal has shown."""
@@ -59,6 +62,17 @@ class Situation(Struct, frozen=True, kw_only=True):
             return self
         return replace(self, context_window=min(prompt.context_window, self.context_window or prompt.context_window))
 
+    def in_bytes(self) -> "Situation":
+        """The cap on a body as the only limit. It may lie well below the size that was refused, so a margin stays."""
+        threshold, cap = min(self.threshold, DEFAULT_THRESHOLD), self.max_body_bytes
+        return replace(
+            self, unit="bytes", threshold=threshold, max_prompt_tokens=cap, context_window=None, route_limit=None
+        )
+
+    def size_in_bytes(self, prompt: Prompt) -> Size:
+        size = body_bytes(prompt)
+        return Size(size, size, size, refused=self.max_body_bytes is not None and size > self.max_body_bytes)
+
     def share_of(self, tokens: int) -> int:
         return int(Fraction(str(self.threshold)) * tokens)
 
@@ -71,7 +85,36 @@ class Situation(Struct, frozen=True, kw_only=True):
         return None
 
 
-def check_summarize(situation: Situation, prompt: Prompt | None, size_of: Sizer, is_whole: bool = True) -> SummaryCheck:
+def body_bytes(prompt: Prompt) -> int:
+    """About as many as its JSON takes, in any format."""
+    messages = [(each.role, each.parts, each.tools, each.unread) for each in (*prompt.system, *prompt.messages)]
+    content = (messages, prompt.tools, prompt.response_schema, prompt.unread)
+    try:
+        return len(json.encode(content))
+    except UnicodeEncodeError:  # a lone surrogate
+        return len(ascii(content))
+
+
+def check_summarize(situation: Situation, prompt: Prompt | None, size_of: Sizer) -> SummaryCheck:
+    by_tokens, by_bytes = check_tokens(situation, prompt, size_of), check_bytes(situation, prompt)
+    if by_bytes is None or (by_tokens.summarize and by_bytes.reason != "refused"):
+        return by_tokens
+    return replace(by_bytes, tokens=by_tokens.tokens, budget=by_tokens.budget)
+
+
+def check_bytes(situation: Situation, prompt: Prompt | None) -> SummaryCheck | None:
+    """None unless the body is near a cap or over it. Its `tokens` and `budget` are bytes."""
+    if prompt is None or (cap := situation.max_body_bytes) is None:
+        return None
+    size, budget = body_bytes(prompt), situation.in_bytes().share_of(cap)
+    if size <= budget:
+        return None
+    standing = f"The request takes about {size:,} bytes, and the gateway refuses more than about {cap:,}."
+    advice = f"{standing} Summarize, or leave out images and other media."
+    return SummaryCheck(True, "refused" if size > cap else "over", advice, size, budget, _keep(size, budget))
+
+
+def check_tokens(situation: Situation, prompt: Prompt | None, size_of: Sizer, is_whole: bool = True) -> SummaryCheck:
     """`is_whole` is false when the system text and tools were not sent along."""
     situation, size = situation.for_request(prompt), size_of(prompt) if prompt else None
     if situation.usage and situation.usage.unusual and size and is_whole:

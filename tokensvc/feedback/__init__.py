@@ -1,5 +1,5 @@
 """Read providers' error bodies."""
 
-from tokensvc.feedback.error import ErrorReading, read_error
+from tokensvc.feedback.error import ErrorReading, max_body_bytes, read_error
 
-__all__ = ["ErrorReading", "read_error"]
+__all__ = ["ErrorReading", "max_body_bytes", "read_error"]

@@ -132,6 +132,11 @@ _NOT_TOKENS = _any_of(
     r"(?:number of|maximum of \d+) (?:\w+ )?(?:images|tools|pages|files|documents)",
     r"deadline exceeded|timed out",
 )
+_WHOLE_BODY = re.compile(r"\b(?:413|entity|payload|body|request (?:size|too|is too|exceeds|content))\b")
+_ONE_PART = re.compile(r"\b(?:image|file|string)\b")
+_BYTES = re.compile(r"(?<![\w.])(\d{1,12}(?:\.\d+)?) ?(bytes|[kmg]i?b)\b")
+_BYTES_IN = {"b": 1, "k": 10**3, "m": 10**6, "g": 10**9}  # the smaller reading of each unit
+_MIN_BODY_CAP = 1000
 # No model's context is this small, so a smaller "limit" counts something else.
 _SMALLEST_LIMIT = 16
 _PROMPT_SIZES = (Role.INPUT, Role.INPUT_FLOOR, Role.TOTAL)
@@ -142,7 +147,7 @@ def read_error(error: object, status: int | None = None, request: object = None)
 
     `request` is what was sent, as a text, as JSON or as its bytes. It shows which words the error only quotes.
     """
-    statements = [normalize(each) for each in _without_setting_names(own_words(unwrap(error), status, request))]
+    statements = _statements(error, status, request)
     found: dict[Role, int] = {}
     for statement in statements:
         for role, value in _figures(statement).items():
@@ -150,6 +155,20 @@ def read_error(error: object, status: int | None = None, request: object = None)
     text = " ; ".join(statements)
     kind = _kind(text, found, status)
     return _overflow(text, found) if kind == "context_overflow" else ErrorReading(kind)
+
+
+def max_body_bytes(error: object, status: int | None, request: object) -> int | None:
+    """What a `payload_too_large` error allows a whole body: `MAX_COUNT` if it gives no figure, and None if it is about
+    one image or string."""
+    text = " ; ".join(_statements(error, status, request))
+    if status != 413 and (_ONE_PART.search(text) or not _WHOLE_BODY.search(text)):
+        return None
+    sizes = (float(number) * _BYTES_IN[unit[0]] for number, unit in _BYTES.findall(text))
+    return int(min([MAX_COUNT, *(size for size in sizes if size >= _MIN_BODY_CAP)]))
+
+
+def _statements(error: object, status: int | None, request: object) -> list[str]:
+    return [normalize(each) for each in _without_setting_names(own_words(unwrap(error), status, request))]
 
 
 def _without_setting_names(statements: list[str]) -> list[str]:

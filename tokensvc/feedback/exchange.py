@@ -22,6 +22,7 @@ _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+")
 _REMOTE_TOOLS = ("tools", "mcp_servers")
 # Local servers get keys such as "x" or "anything". Blanking every such word would change the prompt's size.
 _LEAST_KEY_IN_ERROR, _LEAST_KEY_IN_PROMPT = 6, 16
+_ABOUT_SIZE = ("context_overflow", "payload_too_large")
 
 
 class NothingToReportError(TokensvcError):
@@ -58,13 +59,13 @@ class Exchange:
         return {"request": _without_credentials(request), "format": self.format, "model": self.model}
 
     def outcome(self) -> dict[str, Any]:
-        """The fields that say what came back: `usage`, or the `error` of an overflow."""
+        """The fields that say what came back: `usage`, or the `error` of a request that was too long or too large."""
         status = self.reply.status if self.reply.status >= 300 else None
         if (outcome := self.reply.outcome()) is None and status is None:
             raise NothingToReportError(FORMATS[self.format].why_no_usage)
         if outcome and "usage" in outcome:
             return {**outcome, "sent_at": self.sent_at}
-        if outcome is None or read_error(outcome["error"], status, self.body).kind != "context_overflow":
+        if outcome is None or read_error(outcome["error"], status, self.body).kind not in _ABOUT_SIZE:
             raise NothingToReportError(f"the upstream answered {status or 'with an error'}, which is no overflow")
         error = outcome["error"] if isinstance(outcome["error"], str) else json.dumps(outcome["error"])
         return {"error": self._without_keys(error, _LEAST_KEY_IN_ERROR), "status": status}

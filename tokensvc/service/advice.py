@@ -8,7 +8,7 @@ _ADVICE: dict[ErrorKind, str] = {
     "context_overflow": "The prompt is too long. Summarize or cut the history, then send it again.",
     "rate_limit": "This is a rate limit, not the model's window. Wait and retry; nothing was learned.",
     "output_limit": "The reserved output is too large for this model. Lower max_tokens; nothing was learned.",
-    "payload_too_large": "The body, an image or a string has too many bytes. Make it smaller; nothing was learned.",
+    "payload_too_large": "The body, an image or a string has too many bytes. Make it smaller; no window was learned.",
     "other": "This error is not about the prompt's size, so nothing was learned.",
 }
 

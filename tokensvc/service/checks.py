@@ -54,6 +54,7 @@ def assess(find_route: Callable[[Caller], Route], fields: SummarizeFields, now: 
         route_limit=route.state.limit(route.profile, caller.client, now, caller.editor_limit),
         catalog_window=route.state.override.context_window or route.profile.context_window,
         shares_window=route.profile.shares_window,
+        max_body_bytes=route.state.limits.max_body_bytes(caller.client, now),
     )
     return situation, size_of
 

@@ -6,19 +6,20 @@ from typing import Any
 
 from tokensvc.calibration.observations import Outcome, Overflow, Report
 from tokensvc.errors import InvalidInputError
-from tokensvc.feedback import ErrorReading, read_error
+from tokensvc.feedback import ErrorReading, max_body_bytes, read_error
 from tokensvc.formats.streams import FULL_WINDOW
 from tokensvc.formats.usage import Usage, read_usage
 from tokensvc.schemas.fields import MOST_TOKENS, ErrorFields, FeedbackFields, UsageFields
 from tokensvc.schemas.replies import ErrorReceipt, UsageReceipt
 from tokensvc.schemas.validation import valid_name, validated
 from tokensvc.service.advice import advice_for
+from tokensvc.service.body_caps import end_disproved_cap, learn_cap
 from tokensvc.service.draft import Recorded, Write
 from tokensvc.service.reported_call import Origin, ReportedCall
 from tokensvc.service.reported_turn import ReportedTurn
 from tokensvc.service.route import Route
 from tokensvc.service.route_book import RouteBook
-from tokensvc.service.subjects import caller_of, subjects_in, with_envelope
+from tokensvc.service.subjects import caller_of, prompt_of, subjects_in, with_envelope
 
 _HELD_BY_PROVIDER = "part of the input is held on the provider's side, so the request does not show what was counted"
 _ZERO = "a prompt size of zero means that the size was not reported"
@@ -63,6 +64,8 @@ def _usage_write(
     call = ReportedCall(fields, caller, routes.for_caller(caller), origin, now)
     if usage.is_refusal:
         return _overflow_write(call, read_error(FULL_WINDOW), default_inflation)
+    if not origin.only_counted:
+        end_disproved_cap(routes, caller, call.prompt, now)
     unusable = usage.reason
     if call.is_held_by_provider:
         unusable = unusable or _HELD_BY_PROVIDER
@@ -108,13 +111,17 @@ def report_error(
     caller = caller_of(fields, fields.get("request"))
     if fields["error"] is None:
         raise InvalidInputError("error", "must be the error's text or JSON, not null")
-    reading = read_error(fields["error"], fields.get("status"), [fields.get(name) for name in subjects_in(fields)])
+    subjects = [fields.get(name) for name in subjects_in(fields)]
+    reading = read_error(fields["error"], fields.get("status"), subjects)
     route, inflation, duplicate = routes.for_caller(caller), 1.0, False
     is_overflow = reading.kind == "context_overflow"
     if is_overflow:
         write = _overflow_write(ReportedCall(fields, caller, route, origin, now), reading, default_inflation)
         route, outcome, duplicate, _ = routes.record(write)
         inflation = outcome.inflation
+    elif reading.kind == "payload_too_large" and subjects and not origin.is_logged:
+        stated_bytes = max_body_bytes(fields["error"], fields.get("status"), subjects)
+        learn_cap(routes, caller, prompt_of(fields), stated_bytes, now)
     return ErrorReceipt(
         kind=reading.kind,
         input_tokens=reading.input_tokens,

@@ -95,7 +95,7 @@ export class Model {
       } catch (error) {
         if (signal.aborted || !service.isUp) throw error;
         const receipt = await tokens.reportError({ model, request, format, error });
-        if (receipt?.kind !== "context_overflow") throw error;
+        if (receipt?.kind !== "context_overflow" && receipt?.kind !== "payload_too_large") throw error;
         this.#wasRefused = true;
         const shorter = mayRetry && !hasEmitted && (await this.#planned(model, whole));
         if (!shorter || JSON.stringify(shorter) === JSON.stringify(request)) throw error;
