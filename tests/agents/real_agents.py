@@ -1,101 +1,158 @@
 """Real agents, unmodified, through `tokensvc run`. They call home, so only .ci/agents runs this."""
 
 import json
-import os
-import socket
-import subprocess
-import sys
-from pathlib import Path
+from contextlib import ExitStack
 
 import pytest
 
-from tests.proxy.upstream import ANSWER, OWN_WORDS, Upstream, like_the_provider, size_of
+from benchmarks.agents.gateway import Gateway, Task
+from benchmarks.agents.programs import KEY, PROGRAMS, Home
+from tokensvc import TokenService
 
-PROGRAMS = Path(__file__).parent / "node_modules" / ".bin"
-OPENCODE = ("opencode", "run", "--title", "Rivers", "--model")
-CODEX = ("codex", "exec", "--skip-git-repo-check", "--model", "gpt-5.5")
-
-
-@pytest.fixture
-def upstream():
-    assert [name for _, name in socket.if_nameindex()] == ["lo"], "run .ci/agents instead"
-    with Upstream() as upstream:
-        yield upstream
+WITH_SESSION_HEADERS = ("Claude Code", "Codex", "opencode")
+every_agent = pytest.mark.parametrize("name", PROGRAMS)
 
 
 @pytest.fixture
-def run_agent(upstream, database, tmp_path):
-    home = tmp_path / "home"
-    (home / ".gemini").mkdir(parents=True)
-    (home / ".gemini/settings.json").write_text(json.dumps({"security": {"auth": {"selectedType": "gemini-api-key"}}}))
-    environment = {
-        "HOME": str(home),
-        "PATH": f"{PROGRAMS}:{os.environ['PATH']}",
-        "OPENAI_BASE_URL": f"{upstream.url}/v1",
-        "ANTHROPIC_BASE_URL": f"{upstream.url}/v1",
-        "GOOGLE_GEMINI_BASE_URL": upstream.url,
-        **dict.fromkeys(("CODEX_API_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"), "dummy-key"),
-        "GEMINI_CLI_TRUST_WORKSPACE": "true",
-        "OPENCODE_DISABLE_MODELS_FETCH": "true",
-        "npm_config_offline": "true",
-    }
+def set_up(tmp_path):
+    """A home in which the gateway is named in the agent's own settings, or else in its environment."""
+    with ExitStack() as stack:
 
-    def run_agent(*command, options=()):
-        ours = [sys.executable, "-m", "tokensvc", "run", "--database", database, "--gateway", "acme", *options]
-        result = subprocess.run(
-            [*ours, "--", *command, "Name three rivers."],
-            env=environment,
-            cwd=home,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=90,
-        )
-        print(result.stdout, result.stderr, [seen[:2] for seen in upstream.seen])
-        return result
+        def set_up(name, task, in_settings=True):
+            home = Home(tmp_path, stack.enter_context(Gateway(task)))
+            if in_settings:
+                home.write(PROGRAMS[name].files(home.gateway.url))
+            else:
+                home.environment |= PROGRAMS[name].variables(home.gateway.url)
+            return home
 
-    return run_agent
+        yield set_up
+
+
+def finish(home, command, options=()):
+    """Gives the summary."""
+    result = home.run(command, options)
+    print(result.output[-1000:], result.errors[-3000:], [call[:3] for call in home.gateway.calls])
+    assert result.finished
+    assert "tokensvc has a fault" not in result.errors
+    return result.errors
+
+
+def conversations(home):
+    with TokenService(home.database) as service:
+        return [service.get_conversation(each.id) for each in service.list_conversations().conversations]
+
+
+@every_agent
+def test_a_stated_limit_costs_one_refusal_and_then_none(set_up, name):
+    home = set_up(name, Task())
+
+    assert "Rescued 1 call" in finish(home, PROGRAMS[name].command)
+    assert home.gateway.refusals == 1
+    longest = max(conversations(home), key=lambda each: each.turn_count)
+    steps = [call for call in home.gateway.calls if call.kind == "step"]
+    assert [turn.prompt_tokens for turn in longest.turns] == [call.tokens for call in steps]
+
+    finish(home, PROGRAMS[name].command)
+    assert home.gateway.refusals == 0
+
+
+@every_agent
+@pytest.mark.parametrize(
+    ("task", "in_settings"),
+    [
+        (Task(wording="no numbers"), False),
+        (Task(wording="in a stream"), True),
+        (Task(part_characters=100, reply_characters=12_000), True),
+    ],
+    ids=["no numbers", "in a stream", "words alone"],
+)
+def test_the_task_is_finished_after_at_most_two_refusals(set_up, name, task, in_settings):
+    home = set_up(name, task, in_settings)
+
+    summary = finish(home, PROGRAMS[name].command)
+
+    assert 1 <= home.gateway.refusals <= 2
+    assert ("its limit is a guess" in summary) == (task.wording == "no numbers")
 
 
 @pytest.mark.parametrize(
-    ("command", "model"),
-    [
-        (CODEX, "gpt-5.5"),
-        (("gemini", "--model", "gemini-2.5-pro", "--prompt"), "gemini-2.5-pro"),
-        ((*OPENCODE, "anthropic/claude-sonnet-4-5"), "claude-sonnet-4-5"),
-    ],
-    ids=["codex", "gemini", "opencode"],
+    ("name", "model"),
+    [("Claude Code", None), ("Claude Code", "qwen3-coder"), ("Codex", None), ("opencode", None), ("Qwen Code", None)],
 )
-def test_an_agent_teaches_its_route(run_agent, upstream, service, command, model):
-    result = run_agent(*command)
+def test_an_agent_that_is_told_its_window_compacts_by_itself(set_up, name, model):
+    home, program = set_up(name, Task(window=72_000, part_characters=20_000)), PROGRAMS[name]
+    command = [model or each if each == program.model else each for each in program.command]
 
-    assert result.returncode == 0
-    assert ANSWER in result.stdout
-    assert f"tokensvc: acme, {model}: " in result.stderr
-    assert service.get_calibration(model, "acme").set_aside == 0
-    body = max((seen.body for seen in upstream.seen), key=len)
-    count = service.count(gateway="acme", model=model, request=json.loads(body))
-    assert (count.basis, count.estimate) == ("anchored", size_of(body))
+    summary = finish(home, command, ["--window", "72000"])
 
-
-@pytest.mark.parametrize("options", [["--translate-errors"], []], ids=["translated", "as it came"])
-def test_opencode_compacts_after_an_overflow_only_if_it_is_translated(run_agent, upstream, service, options):
-    def refuse_once(handler, seen):
-        upstream.script = like_the_provider
-        handler.reply(422, OWN_WORDS)
-
-    upstream.script = refuse_once
-
-    run_agent(*OPENCODE, "anthropic/claude-sonnet-4-5", options=options)
-
-    asked_for_summary = any(
-        b"summary" in json.dumps(json.loads(seen.body)["messages"]).lower().encode() for seen in upstream.seen
-    )
-    assert asked_for_summary == bool(options)
-    assert service.get_calibration("claude-sonnet-4-5", "acme").refusals == 1
+    assert f"{name} was told that its window is 72,000 tokens" in summary
+    assert (home.gateway.refusals, home.gateway.summaries > 0) == (0, True)
+    if name in WITH_SESSION_HEADERS:
+        turns = max(conversations(home), key=lambda each: each.turn_count).turns
+        assert len(turns) >= sum(call.kind == "step" for call in home.gateway.calls)
+        assert any(turn.shortened and not turn.fitted for turn in turns)
 
 
-def test_codex_recognises_a_translated_overflow(run_agent, upstream):
-    upstream.script = lambda handler, _: handler.reply(422, OWN_WORDS)
+def test_gemini_cli_compacts_a_resumed_session_through_a_fitted_summary_request(set_up):
+    """It summarizes only at a user's text, and no setting from outside moves its threshold."""
+    home, command = set_up("Gemini CLI", Task()), PROGRAMS["Gemini CLI"].command
+    home.write({"project/.gemini/settings.json": json.dumps({"model": {"compressionThreshold": 0.02}})})
+    finish(home, command)
 
-    assert "ran out of room" in run_agent(*CODEX, options=["--translate-errors"]).stderr
+    summary = finish(home, [command[0], "--resume", "latest", *command[1:]])
+
+    assert (home.gateway.refusals, home.gateway.summaries > 0) == (0, True)
+    assert "Fitted" in summary
+
+
+@pytest.mark.parametrize("name", ["Claude Code", "Codex", "opencode", "Qwen Code"])
+def test_a_window_that_the_user_set_wins_and_an_early_summary_is_explained(set_up, name):
+    home = set_up(name, Task(window=400_000))
+    limit = {"limit": {"context": 40_000, "output": 8000}}
+    home.environment |= {
+        "CLAUDE_CODE_AUTO_COMPACT_WINDOW": "100000",
+        "CLAUDE_AUTOCOMPACT_PCT_OVERRIDE": "60",
+        "OPENCODE_CONFIG_CONTENT": json.dumps({"provider": {"acme": {"models": {"qwen3-coder": limit}}}}),
+    }
+    qwen = {"model": {"generationConfig": {"contextWindowSize": 70_000}}}
+    home.write({"project/.qwen/settings.json": json.dumps(qwen)})
+    more = ["--config", "model_context_window=40000"] if name == "Codex" else []
+
+    summary = finish(home, [*PROGRAMS[name].command, *more], ["--window", "400000"])
+
+    assert "was told" not in summary
+    assert f"{name} summarized its history at" in summary
+
+
+def test_qwen_code_is_redirected_in_its_model_providers(set_up):
+    home = set_up("Qwen Code", Task(window=72_000, part_characters=20_000), in_settings=False)
+    entry = {"id": "qwen3-coder-plus", "envKey": "OPENAI_API_KEY", "baseUrl": home.environment["OPENAI_BASE_URL"]}
+    home.write({"project/.qwen/settings.json": json.dumps({"modelProviders": {"openai": [entry]}})})
+    del home.environment["OPENAI_BASE_URL"]
+
+    assert "Qwen Code was told" in finish(home, PROGRAMS["Qwen Code"].command, ["--window", "72000"])
+    assert home.gateway.summaries > 0
+
+
+def test_the_commands_that_claude_code_runs_do_not_inherit_the_proxy(set_up):
+    home = set_up("Claude Code", Task(parts=1, command="cat part-{}.txt; printenv ANTHROPIC_BASE_URL"))
+
+    finish(home, PROGRAMS["Claude Code"].command)
+
+    last = home.gateway.calls[-1]
+    assert last.headers["x-api-key"] == KEY
+    assert f"{home.gateway.url}\\n" in json.dumps(last.request["messages"])
+
+
+@pytest.mark.parametrize(("option", "finishes"), [("--translate-errors", True), ("--no-translate-errors", False)])
+def test_without_fitting_opencode_goes_on_only_if_the_refusal_is_translated(set_up, option, finishes):
+    home = set_up("opencode", Task())
+
+    assert home.run(PROGRAMS["opencode"].command, ["--no-fit", option]).finished == finishes
+
+
+def test_without_fitting_codex_recognises_the_translated_refusal(set_up):
+    home = set_up("Codex", Task())
+
+    assert "ran out of room" in home.run(PROGRAMS["Codex"].command, ["--no-fit"]).errors

@@ -12,5 +12,7 @@ def shared_upstream():
 @pytest.fixture
 def upstream(shared_upstream):
     shared_upstream.seen.clear()
+    shared_upstream.asked.clear()
+    shared_upstream.listings.clear()
     shared_upstream.script = like_the_provider
     return shared_upstream

@@ -8,12 +8,16 @@ import sys
 import pytest
 
 from tests.prompts import chat
-from tokensvc.proxy.environment import upstreams_for
+from tests.proxy.test_fit import WINDOW, limited, loop, refusals
+from tests.proxy.upstream import like_the_provider
 
+RUN = (sys.executable, "-m", "tokensvc", "run")
 AGENT = """
-import os, sys, urllib.request
+import contextlib, os, sys, urllib.request
 for body in sys.argv[1:]:
-    urllib.request.urlopen(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body.encode()).read()
+    url, agent = os.environ["OPENAI_BASE_URL"] + "/chat/completions", {"user-agent": "QwenCode/1"}
+    with contextlib.suppress(urllib.error.HTTPError):
+        urllib.request.urlopen(urllib.request.Request(url, body.encode(), agent)).read()
 print("done")
 sys.exit(3)
 """
@@ -32,13 +36,14 @@ sys.exit(sum(seen))
 
 @pytest.fixture
 def start(upstream, database):
-    """Every variable names the stand-in, so that no call can reach a provider."""
-    urls = dict.fromkeys(("OPENAI_BASE_URL", "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"), f"{upstream.url}/v1")
+    environment = {name: value for name, value in os.environ.items() if not name.endswith(("_BASE_URL", "_API_BASE"))}
+    environment["HOME"] = str(database.parent)
 
-    def start(*command, database=database, **options):
-        command = [sys.executable, "-m", "tokensvc", "run", "--database", database, "-g", "acme", "--", *command]
+    def start(*command, database=database, ours=(), variables=None, shell=(), **options):
+        command = [*shell, *RUN, "--database", database, "-g", "acme", *ours, "--", *command]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "start_new_session": True}
-        return subprocess.Popen(command, env=os.environ | urls, text=True, **pipes | options)
+        variables = {"OPENAI_BASE_URL": f"{upstream.url}/v1"} if variables is None else variables
+        return subprocess.Popen(command, env=environment | variables, text=True, **pipes | options)
 
     return start
 
@@ -94,14 +99,109 @@ def test_a_missing_command_is_named(start):
     assert agent.returncode == 127
 
 
-def test_an_old_value_or_else_the_provider_is_the_upstream():
-    upstreams = upstreams_for(
-        ["agent"], {"OPENAI_API_BASE": "https://llm.example:8443/v1", "ANTHROPIC_BASE_URL": ""}, None
+def summary_of(start, *requests, **options):
+    bodies = (json.dumps({"model": "gemini-2.5-pro", **request}) for request in requests)
+    return start(sys.executable, "-c", AGENT, *bodies, **options).communicate()[1]
+
+
+def test_a_variable_that_is_not_set_stays_so(start, upstream):
+    show = "import os; print(*sorted(name for name in os.environ if name.endswith(('_BASE_URL', '_API_BASE'))))"
+
+    agent = start(sys.executable, "-c", show, variables={"OPENAI_API_BASE": upstream.url})
+
+    assert agent.communicate()[0] == "OPENAI_API_BASE\n"
+
+
+def test_with_nothing_to_proxy_it_says_so_first(start):
+    agent = start("sh", "-c", "echo started $OPENAI_BASE_URL >&2; exit 4", variables={})
+
+    warning, started = agent.communicate()[1].splitlines()
+
+    assert (agent.returncode, started) == (4, "started")
+    assert "runs without the proxy" in warning
+    assert "Export the one that it reads" in warning
+
+
+def test_the_summary_tells_what_was_rescued_and_a_second_run_is_not_refused(start, upstream):
+    upstream.script = limited()
+
+    first, second = (summary_of(start, loop(3, task=task), loop(12, task=task)) for task in ("One.", "Two."))
+
+    assert refusals(upstream) == 1
+    assert "2 calls, 1 refused as too long" in first
+    assert "Rescued 1 call" in first
+    assert f"of the window's {WINDOW:,}" in first
+    assert "cleared or shortened" in first
+    assert "Rescued" not in second
+    assert "Fitted 1 call" in second
+
+
+def test_a_stated_window_spares_the_refusal(start, upstream):
+    upstream.script = limited()
+
+    summary = summary_of(start, loop(3), loop(12), ours=["--window", str(WINDOW)])
+
+    assert (refusals(upstream), "Fitted 1 call" in summary) == (0, True)
+
+
+def test_the_summary_gives_both_sizes_of_a_first_prompt_that_cannot_fit(start, upstream):
+    upstream.script = lambda handler, _: handler.reply(
+        400, {"detail": "prompt is too long: 9123 tokens > 8000 maximum"}
     )
 
-    assert {each.name: (each.url, each.gateway) for each in upstreams} == {
-        "anthropic_base_url": ("https://api.anthropic.com", "anthropic"),
-        "google_gemini_base_url": ("https://generativelanguage.googleapis.com", "google"),
-        "openai_base_url": ("https://llm.example:8443/v1", "llm.example:8443"),
-        "openai_api_base": ("https://llm.example:8443/v1", "llm.example:8443"),
-    }
+    summary = summary_of(start, chat(9000, tools=[{"type": "function", "function": {"name": "run"}}]))
+
+    assert "A first prompt of about 9,123 tokens cannot fit the window's 8,000." in summary
+
+
+def test_the_summary_calls_a_guess_a_guess(start, upstream):
+    upstream.script = limited(lambda handler, _: handler.reply(400, {"detail": "The input is too long."}))
+
+    summary = summary_of(start, loop(6), loop(8), ours=["--no-fit"])
+
+    assert "its limit is a guess" in summary
+    assert "--window" in summary
+    assert "The agent was refused 1 time" in summary
+    assert "of the window's" not in summary
+
+
+def test_the_summary_names_the_cure_for_an_early_compaction(start, upstream, tmp_path):
+    upstream.script = like_the_provider
+    program = tmp_path / "qwen"
+    program.write_text(f"#!{sys.executable}{AGENT}")
+    program.chmod(0o700)
+    asking = {"messages": [*loop(3)["messages"], {"role": "user", "content": "Now generate the <state_snapshot>."}]}
+
+    agent = start(
+        program, *(json.dumps({"model": "m", **each}) for each in (loop(3), asking)), ours=["--window", "50000"]
+    )
+
+    assert "though the gateway takes 50,000. Unless you asked it to, set generationConfig." in agent.communicate()[1]
+
+
+def test_ctrl_c_stops_a_loop_around_it(start):
+    shell = ("bash", "-c", 'for _ in 1 2; do "$@"; done; echo went on', "-")
+    agent = start("sh", "-c", "echo ready; exec sleep 30", shell=shell)
+    agent.stdout.readline()
+
+    os.killpg(agent.pid, signal.SIGINT)
+
+    assert (agent.communicate(timeout=20)[0], agent.returncode) == ("", -signal.SIGINT)
+
+
+def test_a_nested_run_stores_each_call_once(start, database, service):
+    body = json.dumps(chat(100, model="gpt-4o"))
+
+    start(*RUN, "--database", database, "--", sys.executable, "-c", AGENT, body).communicate()
+
+    assert [(each.gateway, each.samples) for each in service.list_calibrations().calibrations] == [("acme", 1)]
+
+
+def test_a_command_that_detaches_is_told_that_the_proxy_has_stopped(start):
+    agent = start("sh", "-c", "setsid sleep 30 >/dev/null 2>&1 & echo $!")
+
+    child, summary = agent.communicate()
+
+    os.kill(int(child), signal.SIGKILL)
+    assert "sh has ended, but left sleep running. The proxy has stopped" in summary
+    assert "no model call" not in summary

@@ -69,13 +69,13 @@ class Proxy(Server):
 
 @pytest.fixture(scope="module")
 def proxy(tmp_path_factory, shared_upstream):
-    with Proxy(tmp_path_factory.mktemp("proxy"), shared_upstream) as server:
+    with Proxy(tmp_path_factory.mktemp("proxy"), shared_upstream, "--no-fit", "--no-translate-errors") as server:
         yield server
 
 
 @pytest.fixture(scope="module")
 def translator(tmp_path_factory, shared_upstream):
-    options = "--translate-errors", "--token", "full", "--count-token", "partial"
+    options = "--token", "full", "--count-token", "partial"
     with Proxy(tmp_path_factory.mktemp("translator"), shared_upstream, *options) as server:
         server.http.headers.update({"x-tokensvc-token": "full", "x-api-key": "full"})
         yield server
@@ -188,10 +188,10 @@ def test_a_chunk_arrives_at_once_and_a_hang_up_reaches_the_upstream(proxy, upstr
 
 @pytest.mark.soak
 def test_a_stalled_upload_is_cut_off_and_one_that_waits_for_the_upstream_is_not(database):
-    def upload(name, length):
+    def upload(name, length, path="/v1/files"):
         caller = stack.enter_context(socket.create_connection(("127.0.0.1", server.port), 2 * SECONDS_PER_MIB))
         caller.sendall(
-            f"POST /proxy/{name}{CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n".encode()
+            f"POST /proxy/{name}{path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {length}\r\n\r\n".encode()
         )
         return caller
 
@@ -204,7 +204,7 @@ def test_a_stalled_upload_is_cut_off_and_one_that_waits_for_the_upstream_is_not(
         busy_upstream = stack.enter_context(listener.accept()[0])
         time.sleep(1)
 
-        for stalled in upload("acme", 100), upload("down", 100):
+        for stalled in upload("acme", 100), upload("down", 100), upload("acme", 100, CHAT):
             reply = stalled.makefile("rb").read()
             assert reply.startswith(b"HTTP/1.1 408")
             assert b"each MiB has 20 seconds" in reply
@@ -380,7 +380,6 @@ def test_nothing_else_is_rewritten(translator, upstream, model, status, body, as
         (["--upstream", "a=127.0.0.1:1"], "must be an http:// or https:// URL"),
         (["--upstream", "a=http://me:secret@127.0.0.1:1"], "must hold no password"),
         (["--upstream", "a=http://127.0.0.1:1", "--upstream", "a=http://127.0.0.1:2"], "given twice"),
-        (["--translate-errors"], "needs an --upstream"),
     ],
 )
 def test_a_bad_setting_stops_the_start(options, message):

@@ -32,8 +32,13 @@ class Handler(BaseHTTPRequestHandler):
             while chunk := self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2]:
                 body += chunk
         seen = Seen(self.command, self.path, {name.lower(): value for name, value in self.headers.items()}, body)
+        # The proxy asks for the window in the background. Most tests are about the calls.
+        if seen.headers.get("accept-encoding") == "gzip" and seen.headers.get("accept") == "application/json":
+            self.server.asked.append(seen)
+            listing = self.server.listings.get(seen.path)
+            return self.reply(200, listing) if listing else self.reply(404, {})
         self.server.seen.append(seen)
-        self.server.script(self, seen)
+        return self.server.script(self, seen)
 
     def reply(self, status, body, headers=()):
         """`body` is JSON, bytes, or an iterator of chunks."""
@@ -62,7 +67,7 @@ class Upstream(ThreadingHTTPServer):
     def __init__(self, port=0):
         super().__init__(("127.0.0.1", port), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.seen = []
+        self.seen, self.asked, self.listings = [], [], {}
         self.script = like_the_provider
 
     def handle_error(self, *_):

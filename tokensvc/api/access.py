@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 from litestar.exceptions import NotAuthorizedException, PermissionDeniedException
 
-from tokensvc.proxy.forwarding import TOKEN_HEADER
+from tokensvc.proxy.calls import TOKEN_HEADER
 from tokensvc.schemas.validation import is_loopback
 
 Access = Literal["public", "read", "write"]

@@ -17,14 +17,13 @@ from tokensvc.api.server import Settings
 from tokensvc.proxy.forwarding import Proxy
 from tokensvc.proxy.learning import BackgroundLearner
 from tokensvc.service import TokenService
+from tokensvc.service.token_service import fitting_for
 
 
 def create_app(settings: Settings) -> ASGIApp:
     service = TokenService(settings.database, inflation=settings.inflation)
     access = AccessControl(settings.token, settings.count_token)
-    proxy = (
-        Proxy(settings.upstreams, BackgroundLearner(service), settings.translate_errors) if settings.upstreams else None
-    )
+    proxy = _create_proxy(settings, service) if settings.upstreams else None
     app = Litestar(
         route_handlers=[
             *count_handlers.HANDLERS,
@@ -43,6 +42,11 @@ def create_app(settings: Settings) -> ASGIApp:
         logging_config=None,
     )
     return with_proxy(app, proxy, access) if proxy else app
+
+
+def _create_proxy(settings: Settings, service: TokenService) -> Proxy:
+    learner, fitting = BackgroundLearner(service), fitting_for(service, window=None)
+    return Proxy(settings.upstreams, learner, fitting, fit=settings.fit, translate_errors=settings.translate_errors)
 
 
 def _with_access_check_and_timing(app: ASGIApp, access: AccessControl) -> ASGIApp:

@@ -17,28 +17,33 @@ from tokensvc.proxy.forwarding import Proxy
 
 
 @contextmanager
-def serving_proxy(proxy: Proxy) -> Iterator[str]:
-    """Gives its URL, on a free port of loopback. On leaving, the calls so far have been learned from."""
+def loopback_listener() -> Iterator[tuple[socket.socket, str]]:
+    """On a free port, with its URL."""
+    with socket.socket(proto=socket.IPPROTO_TCP) as listener:  # asyncio sets TCP_NODELAY only if this is named
+        listener.bind(("127.0.0.1", 0))
+        listener.listen()
+        yield listener, f"http://127.0.0.1:{listener.getsockname()[1]}"
+
+
+@contextmanager
+def serving_proxy(proxy: Proxy, listener: socket.socket) -> Iterator[None]:
+    """On leaving, the calls so far have been learned from."""
     app = with_proxy(_not_found, proxy, AccessControl(None, None))
     quiet: dict[str, Any] = {"log_config": None, "log_level": "critical"}
     options = {**SERVER_OPTIONS, **quiet, "date_header": False, "lifespan": "off", "timeout_graceful_shutdown": 1}
     server = uvicorn.Server(uvicorn.Config(app, **options))
 
-    async def serve(listener: socket.socket) -> None:
+    async def serve() -> None:
         await server.serve([listener])
         await proxy.close()
 
-    with socket.socket(proto=socket.IPPROTO_TCP) as listener:  # asyncio sets TCP_NODELAY only if this is named
-        listener.bind(("127.0.0.1", 0))
-        listener.listen()
-        url = f"http://127.0.0.1:{listener.getsockname()[1]}"
-        thread = threading.Thread(target=lambda: asyncio.run(serve(listener)), name="tokensvc-server", daemon=True)
-        thread.start()
-        try:
-            yield url
-        finally:
-            server.should_exit = True
-            thread.join()
+    thread = threading.Thread(target=lambda: asyncio.run(serve()), name="tokensvc-server", daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join()
 
 
 async def _not_found(scope: Any, receive: Any, send: Any) -> None:

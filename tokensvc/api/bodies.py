@@ -12,7 +12,7 @@ from tokensvc.api import lanes
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats.registry import is_message_list
 from tokensvc.proxy.deadline import TOO_SLOW, ReadDeadline
-from tokensvc.proxy.decoding import MOST_BODY_BYTES, TOO_LARGE, decoded
+from tokensvc.proxy.decoding import MAX_BODY_BYTES, TOO_LARGE, decoded
 
 MOST_HELD_BYTES = 1024 * 1024 * 1024
 MOST_NESTING = 200
@@ -64,14 +64,14 @@ async def receive_body(request: Request[Any, Any, Any]) -> bytes:
 
 async def _receive(upload: ReadDeadline, declared: int) -> bytes:
     chunks, received = [], 0
-    while max(declared, received) <= MOST_BODY_BYTES:
+    while max(declared, received) <= MAX_BODY_BYTES:
         event = await upload.receive()
         if event["type"] != "http.request":
             raise InvalidInputError("body", "the client went away before sending all of it")
         chunks.append(event["body"])
         received += len(event["body"])
         _held.hold(received)
-        if not event.get("more_body") and received <= MOST_BODY_BYTES:
+        if not event.get("more_body") and received <= MAX_BODY_BYTES:
             return b"".join(chunks)
     raise HTTPException(status_code=413, detail=f"body: {TOO_LARGE}")
 

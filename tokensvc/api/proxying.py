@@ -5,7 +5,8 @@ from litestar.types import ASGIApp, Receive, Scope, Send
 
 from tokensvc.api.access import AccessControl
 from tokensvc.proxy.downstream import Downstream
-from tokensvc.proxy.forwarding import PREFIX, Proxy, format_of
+from tokensvc.proxy.forwarding import PREFIX, Proxy
+from tokensvc.proxy.relay import format_of
 
 
 def with_proxy(app: ASGIApp, proxy: Proxy, access: AccessControl) -> ASGIApp:

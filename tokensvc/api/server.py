@@ -36,6 +36,7 @@ class Settings(msgspec.Struct, frozen=True):
     token: str | None
     count_token: str | None
     upstreams: list[Upstream]
+    fit: bool
     translate_errors: bool
 
 
@@ -44,8 +45,6 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
         raise InvalidInputError("--count-token", "needs a different --token beside it, for writing")
     if not settings.token and not is_loopback(host):
         raise InvalidInputError("--host", f"{host} is open to other machines, so set TOKENSVC_TOKEN or --token")
-    if settings.translate_errors and not settings.upstreams:
-        raise InvalidInputError("--translate-errors", "applies to proxied calls, so it needs an --upstream")
     logging = copy.deepcopy(LOGGING_CONFIG)
     logging["loggers"]["tokensvc"] = logging["loggers"]["uvicorn"]
     # A proxied reply has its upstream's date.

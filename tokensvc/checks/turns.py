@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tokensvc.checks.cache import DEFAULT_FALL, CachePrefix, check_cache_drop, first_change
-from tokensvc.schemas.replies import Breakdown, CacheCheck, PrefixChange
+from tokensvc.schemas.replies import Breakdown, CacheCheck, Fit, PrefixChange
 
 _SHORTENED_TO = 0.75
 
@@ -28,6 +28,8 @@ class TurnRecord(Struct, frozen=True, kw_only=True, omit_defaults=True):
     cache_reads: int | None = None
     cache_writes: int | None = None
     caches_for_an_hour: bool = False
+    agent: str | None = None  # when the proxy knew it
+    fitted: Fit | None = None
     # The rest is against the last turn that the gateway answered.
     has_previous: bool = False
     previous_tokens: int | None = None

@@ -17,9 +17,18 @@ database_option = click.option(
     show_envvar=True,
     help="A SQLite file or a postgresql:// URL. By default, a file in your data folder.",
 )
+fit_option = click.option(
+    "--fit/--no-fit",
+    default=True,
+    envvar="TOKENSVC_FIT",
+    show_envvar=True,
+    show_default=True,
+    help="Shorten an agent's call that is too long for its gateway, and send it again.",
+)
 translate_errors_option = click.option(
-    "--translate-errors",
-    is_flag=True,
+    "--translate-errors/--no-translate-errors",
+    default=True,
+    show_default=True,
     envvar="TOKENSVC_TRANSLATE_ERRORS",
     show_envvar=True,
     help="Return a gateway's overflow error in the provider's wording, which agents recognise.",

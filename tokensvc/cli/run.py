@@ -1,112 +1,129 @@
 """`tokensvc run`."""
 
 import os
-import signal
-import subprocess
-import sys
-from collections.abc import Mapping, Sequence
+from collections import defaultdict
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING
 
 import click
 
-from tokensvc.cli.options import database_option, translate_errors_option
-from tokensvc.cli.output import percent, plural, warn
-from tokensvc.errors import StorageError
+from tokensvc.cli.options import database_option, fit_option, translate_errors_option
+from tokensvc.cli.output import warn
+from tokensvc.errors import InvalidInputError, StorageError
+from tokensvc.schemas.fields import MOST_TOKENS
 
 if TYPE_CHECKING:
-    from tokensvc.proxy.totals import RouteTotals
+    from tokensvc.agents.agent import Agent
+    from tokensvc.agents.launch import Launch
+    from tokensvc.service import TokenService
 
-# A terminal sends these to the command as well. Twice, one Ctrl-C would make an agent quit.
-_FROM_KEYS = ("SIGINT", "SIGQUIT")
-_PASSED_ON = (*_FROM_KEYS, "SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2")
-# As shells have them.
-_CANNOT_EXECUTE, _NOT_FOUND, _KILLED = 126, 127, 128
+_WINDOW_VARIABLE = "TOKENSVC_WINDOW"
+_NO_CALLS = (
+    "no model call came through the proxy. The command made none, took its URL from a setting of its own, "
+    "or left its work to another program, such as a running editor or a nested `tokensvc run`."
+)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})
 @click.argument("command", nargs=-1, required=True)
 @click.option("--gateway", "-g", help="The label of every call. By default, the provider's name or the URL's host.")
+@click.option(
+    "--window",
+    type=click.IntRange(1, MOST_TOKENS),
+    metavar="TOKENS",
+    envvar=_WINDOW_VARIABLE,
+    show_envvar=True,
+    help="The largest prompt that the gateway takes, if you know it.",
+)
+@fit_option
 @translate_errors_option
 @database_option
-def run(command: tuple[str, ...], gateway: str | None, translate_errors: bool, database: str | None) -> None:
-    """Run an agent through the proxy, and learn from its calls.
+def run(
+    command: tuple[str, ...],
+    gateway: str | None,
+    window: int | None,
+    fit: bool,
+    translate_errors: bool,
+    database: str | None,
+) -> None:
+    """Run an agent through the proxy, which keeps it inside its gateway's window.
 
-    The usual base-URL variables are pointed at the proxy. Their old values, or else the providers' own URLs, are the
-    upstreams. The exit status is COMMAND's.
+    Calls go only where COMMAND would have sent them. The exit status is COMMAND's.
     """
-    from tokensvc.api.background import serving_proxy
-    from tokensvc.proxy.environment import pointed_at, upstreams_for, with_settings
+    from tokensvc.cli.process import die_of_ctrl_c, exit_with, left_running, run_to_end
+
+    die_of_ctrl_c()
+    from tokensvc.agents import agent_started_by
+    from tokensvc.agents.launch import Launch, NotProxiedError, Window
+    from tokensvc.api.background import loopback_listener, serving_proxy
+    from tokensvc.cli.run_summary import RouteSummary
     from tokensvc.proxy.forwarding import Proxy
     from tokensvc.proxy.learning import BackgroundLearner
-    from tokensvc.proxy.totals import RunTotals
-    from tokensvc.service import TokenService
+    from tokensvc.proxy.redirects import RUN_VARIABLE, Redirects
+    from tokensvc.proxy.totals import RouteTotals, RunTotals
+    from tokensvc.service.token_service import fitting_for
 
-    upstreams = upstreams_for(command, os.environ, gateway)
     # They wait for the end, as the command may be drawing on the terminal.
     notes: list[str] = []
-    try:
-        service = TokenService(database)
-    except StorageError as error:
-        service = TokenService(":memory:")
-        notes.append(f"nothing was saved, as the database is unavailable: {error}")
-    with service:
-        totals = RunTotals()
-        proxy = Proxy(upstreams, BackgroundLearner(service, notes.append, totals), translate_errors)
-        with serving_proxy(proxy) as url:
-            status = _run_to_end(with_settings(command, url, os.environ), pointed_at(url, upstreams, os.environ))
-        for (label, model), route in sorted(totals.routes.items()):
-            _print_route(f"{label}, {model}", route, service.get_model(model, label).max_input_tokens)
-    if not totals.routes and not notes:
-        notes.append("no model call came through the proxy; the command may need a setting of its own (docs/proxy.md)")
-    for note in notes:
-        warn(f"tokensvc: {note}")
-    sys.exit(status)
+    agent = agent_started_by(command[0])
+    with ExitStack() as stack:
+        service = stack.enter_context(_open_service(database, notes))
+        listener, url = stack.enter_context(loopback_listener())
+        scratch = Path(stack.enter_context(TemporaryDirectory(prefix="tokensvc-run-")))
+        redirects, fitting = Redirects(url, gateway, os.environ), fitting_for(service, window)
 
+        def find_window(url: str, model: str | None, alias: str = "") -> Window | None:
+            session = agent and fitting.next_session(redirects.gateway_of(url), agent.name, model, alias)
+            return Window(*session) if session else None
 
-def _run_to_end(command: Sequence[str], environment: Mapping[str, str]) -> int:
-    process: subprocess.Popen[bytes] | None = None
-    early: list[int] = []
+        launch = Launch(list(command), os.environ, scratch, redirects.proxied, find_window)
+        try:
+            _prepare(launch, agent)
+        except (NotProxiedError, InvalidInputError) as error:
+            warn(f"tokensvc: {agent.title if agent else command[0]} runs without the proxy: {error}")
+            stack.close()
+            exit_with(run_to_end(command, os.environ))
 
-    def pass_on(number: int, _: object) -> None:
-        if process is None:
-            early.append(number)
-        elif signal.Signals(number).name not in _FROM_KEYS or not _is_in_foreground():
-            process.send_signal(number)
-
-    for each in signal.Signals:
-        # What `nohup` has ignored stays ignored for the command.
-        if each.name in _PASSED_ON and signal.getsignal(each) != signal.SIG_IGN:
-            signal.signal(each, pass_on)
-    try:
-        # Descriptors that this process was given are the command's too. Python's own are never inherited.
-        process = subprocess.Popen(command, env=environment, close_fds=False)
-    except OSError as error:
-        warn(f"tokensvc: {command[0]}: {error.strerror}")
-        sys.exit(_NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_EXECUTE)
-
-    for number in early:
-        process.send_signal(number)
-    status = process.wait()
-    return status if status >= 0 else _KILLED - status
-
-
-def _is_in_foreground() -> bool:
-    if sys.platform == "win32":
-        return True
-    try:
-        with open(os.ctermid(), "rb", buffering=0) as terminal:  # noqa: PTH123
-            return os.tcgetpgrp(terminal.fileno()) == os.getpgrp()
-    except OSError:
-        return False
-
-
-def _print_route(name: str, route: "RouteTotals", limit: int | None) -> None:
-    refusals = f", {route.refusals:,} refused as too long" if route.refusals else ""
-    warn(f"tokensvc: {name}: {plural(route.calls, 'call')}{refusals}, {plural(route.cache_drops, 'cache drop')}")
-    if route.reported:
-        share = (
-            f", {percent(route.largest / limit, 0)} of the window's {limit:,}" if limit else "; the window is unknown"
+        totals: RunTotals = defaultdict(RouteTotals)
+        learner = BackgroundLearner(service, notes.append, totals)
+        proxy = Proxy(redirects.upstreams, learner, fitting, fit=fit, translate_errors=translate_errors)
+        variables = launch.variables | redirects.variables() | ({_WINDOW_VARIABLE: str(window)} if window else {})
+        with serving_proxy(proxy, listener):
+            status = run_to_end(launch.command, {**os.environ, **variables})
+            left = left_running(RUN_VARIABLE, variables[RUN_VARIABLE])
+        for key, route in sorted(totals.items()):
+            info = service.get_model(key.model, key.gateway)
+            for line in RouteSummary(route, info, window, agent, launch.told_window).lines():
+                warn(line)
+    if left:
+        notes.append(
+            f"{command[0]} has ended, but left {', '.join(left)} running. The proxy has stopped, so any model call "
+            "from there will fail. Keep the command in the foreground, or use `tokensvc serve --upstream`."
         )
-        warn(f"  The largest prompt had {route.largest:,} tokens{share}.")
-        raw, learned = percent(route.raw_miss / route.reported), percent(route.learned_miss / route.reported)
-        warn(f"  The uncorrected count was off by {raw}, and the learned one by {learned}.")
+    for note in notes if totals or notes else [_NO_CALLS]:
+        warn(f"tokensvc: {note}")
+    exit_with(status)
+
+
+def _open_service(database: str | None, notes: list[str]) -> "TokenService":
+    from tokensvc.service import TokenService
+
+    try:
+        return TokenService(database)
+    except StorageError as error:
+        notes.append(f"nothing was saved, as the database is unavailable: {error}")
+        return TokenService(":memory:")
+
+
+def _prepare(launch: "Launch", agent: "Agent | None") -> None:
+    from tokensvc.agents.launch import URL_VARIABLES, NotProxiedError
+
+    if agent:
+        return agent.prepare(launch)
+    launch.redirect_set_variables()
+    if not launch.variables:
+        names = ", ".join(URL_VARIABLES[:3])
+        raise NotProxiedError(f"none of {names} is set. Export the one that it reads, with the URL that it calls.")
+    return None

@@ -5,7 +5,7 @@ import sys
 
 import click
 
-from tokensvc.cli.options import database_option, translate_errors_option
+from tokensvc.cli.options import database_option, fit_option, translate_errors_option
 
 
 @click.command(context_settings={"auto_envvar_prefix": "TOKENSVC", "show_default": True})
@@ -29,6 +29,7 @@ from tokensvc.cli.options import database_option, translate_errors_option
     show_envvar=True,
     help="Forward /proxy/NAME/ to URL, and learn from the calls. May be repeated.",
 )
+@fit_option
 @translate_errors_option
 def serve(
     host: str,
@@ -39,6 +40,7 @@ def serve(
     count_token: str | None,
     inflation: float,
     upstream: tuple[str, ...],
+    fit: bool,
     translate_errors: bool,
 ) -> None:
     """Run the HTTP service."""
@@ -48,5 +50,5 @@ def serve(
 
     # uvicorn drains its requests on SIGTERM and then raises the signal again. That is a clean stop, not a failure.
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
-    settings = Settings(database, inflation, token, count_token, parse_upstreams(upstream), translate_errors)
+    settings = Settings(database, inflation, token, count_token, parse_upstreams(upstream), fit, translate_errors)
     server.serve(settings, host, port, workers)

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from tokensvc.formats.blocks import read_content
 from tokensvc.formats.openai_chat import read_chat_message
 from tokensvc.formats.prompt import ALL_TURNS, Clearing, Message, Parts, Prompt, RawBlock, Result, Tool, system_message
-from tokensvc.formats.reading import Json, Node, objects_in, value_at
+from tokensvc.formats.reading import Json, Node, lowered, objects_in, value_at
 from tokensvc.formats.tools import (
     forced_tool,
     read_response_schema,
@@ -50,6 +50,7 @@ class Anthropic(WireFormat):
         user_profile_id workspace_id
     """
     labels = "clear_at container context_management output_config stop_details"
+    output_settings = "max_tokens"
     cache_settings = "thinking output_config.effort speed"
     usage_names = UsageNames(
         input="input_tokens",
@@ -116,6 +117,13 @@ class Anthropic(WireFormat):
             elif str(block.get("type")).endswith("_tool_result"):
                 links.answers.append(str(block.get("tool_use_id")))
         return links
+
+    def with_reserved_output(self, body: Json, tokens: int) -> Json:
+        """The budget for thinking must stay below the reply's."""
+        return lowered(super().with_reserved_output(body, tokens), "thinking.budget_tokens", tokens - 1)
+
+    def holds_output(self, event: Json) -> bool:
+        return str(event.get("type")).startswith("content_block") or bool(event.get("content"))
 
     def error_reply(self, status: int, message: str) -> object:
         return AnthropicError.of(status, message)

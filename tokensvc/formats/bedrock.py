@@ -25,6 +25,7 @@ class BedrockConverse(WireFormat):
         toolChoice
     """
     labels = "cachePoint format qualifiers"
+    output_settings = "inferenceConfig.maxTokens"
     cache_settings = "additionalModelRequestFields.thinking outputConfig.effort"
     usage_names = UsageNames(cache_read="cacheReadInputTokens", cache_write="cacheWriteInputTokens")
 

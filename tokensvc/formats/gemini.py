@@ -80,6 +80,7 @@ class Gemini(WireFormat):
     count_path = r"/models/(?P<model>[^:]+):countTokens"
     own_overflow = r'"message"\s*:\s*"The input token count[^"]* exceeds the maximum number of tokens allowed'
     needs_alternation = True
+    output_settings = "generationConfig.maxOutputTokens generation_config.max_output_tokens"
     settings = """
         allowedFunctionNames audioTranscriptionConfig automaticContinuation automaticFunctionCalling continuationToken
         generationOutputConfig httpOptions imageConfig labels modelArmorConfig modelSelectionConfig project

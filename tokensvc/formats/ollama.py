@@ -19,6 +19,7 @@ class Ollama(WireFormat):
     call_path = "/api/(?:chat|generate)"
     system_is_a_message = True
     settings = "format keep_alive options think"
+    window_setting = "options.num_ctx"
     cache_settings = "think options.num_ctx"
     usage_names = UsageNames(input="prompt_eval_count", output="eval_count")
 

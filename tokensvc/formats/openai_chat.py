@@ -38,6 +38,7 @@ class OpenAIChat(WireFormat):
         conversation extra_headers extra_query headers request_id response timeout
     """
     labels = "format parsed parsed_arguments provider_specific_fields"
+    output_settings = "max_completion_tokens max_tokens"
     cache_settings = "reasoning_effort reasoning thinking prompt_cache_key verbosity"
     usage_names = UsageNames(
         input="prompt_tokens",
@@ -68,6 +69,12 @@ class OpenAIChat(WireFormat):
 
     def read_message(self, message: Node, index: int) -> Message:
         return read_chat_message(message, index)
+
+    def holds_output(self, event: Json) -> bool:
+        parts = objects_in(
+            [choice.get("delta") or choice.get("message") for choice in objects_in(event.get("choices"))]
+        )
+        return any(value for part in parts for key, value in part.items() if key != "role")
 
     def error_reply(self, status: int, message: str) -> object:
         return OpenAIError.of(status, message)

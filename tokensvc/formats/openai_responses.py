@@ -38,6 +38,7 @@ class OpenAIResponses(WireFormat):
         truncation
     """
     labels = "acknowledged_safety_checks internal_chat_message_metadata_passthrough namespace phase"
+    output_settings = "max_output_tokens"
     cache_settings = "reasoning.effort reasoning.context prompt_cache_key text.verbosity"
     usage_names = UsageNames(
         input="input_tokens",
@@ -130,6 +131,9 @@ class OpenAIResponses(WireFormat):
             }
         is_list = isinstance(result.get("output"), list | tuple)
         return {**result, "output": [{"type": "input_text", "text": text}] if is_list else text}
+
+    def holds_output(self, event: Json) -> bool:
+        return any(event.get(key) for key in ("item", "delta", "output"))
 
     def error_reply(self, status: int, message: str) -> object:
         return OpenAIError.of(status, message)

@@ -126,6 +126,11 @@ class Prompt(Struct, frozen=True, gc=False):
     unread: tuple[Unread, ...] = ()  # outside the messages
 
     @property
+    def uses_tools(self) -> bool:
+        """Whether it has tools or their results, as an agent's steps do and its requests for a title do not."""
+        return bool(self.tools) or any(Result in map(type, each.parts) or each.tools for each in self.messages)
+
+    @property
     def all_unread(self) -> list[Unread]:
         return [*self.unread, *(entry for message in self.messages for entry in message.unread)]
 

@@ -157,6 +157,15 @@ def value_at(value: object, path: str) -> Any:
     return value
 
 
+def lowered(body: Json, path: str, ceiling: int) -> Json:
+    """A copy in which the number at a dotted path, if there is one, is at most `ceiling`."""
+    key, _, rest = path.partition(".")
+    value = body.get(key)
+    if rest:
+        return {**body, key: lowered(value, rest, ceiling)} if isinstance(value, Mapping) else body
+    return {**body, key: min(value, ceiling)} if isinstance(value, int | float) else body
+
+
 def json_text(value: object, path: str) -> str:
     """Compact JSON for a free-form value. A string is taken to be JSON text already."""
     if isinstance(value, str):

@@ -81,12 +81,13 @@ class EventSplitter:
 
 
 class ReplyReader:
-    """`feed` runs beside the real call, so it only sets a few events aside. Parsing waits for `outcome`."""
+    """`feed` runs beside the real call, so once the model answers it only sets a few events aside."""
 
     def __init__(self, format: WireFormat, status: int, only_counts: bool = False) -> None:
         self.status, self.only_counts = status, only_counts
         self._format = format
         self._splitter: EventSplitter | FrameSplitter = EventSplitter()
+        self.has_output = False
         self._has_begun = False
         self._error = bytearray()
         self._first: list[bytes] = []
@@ -108,11 +109,18 @@ class ReplyReader:
         else:
             self._keep(self._splitter.feed(chunk))
 
+    @property
+    def has_error_event(self) -> bool:
+        return any(map(self._format.error_in, _decoded([*self._first, *self._last])))
+
+    def close(self) -> None:
+        self._keep(self._splitter.close())
+
     def outcome(self) -> dict[str, Any] | None:
         """The `error` or `usage` field of a report. It holds none of the reply's text."""
         if self.status >= 400:
             return {"error": self._error.decode(errors="replace")}
-        self._keep(self._splitter.close())
+        self.close()
         usages: list[Json] = []
         events = list(_decoded([*self._first, *self._last]))
         for event in events:
@@ -125,8 +133,10 @@ class ReplyReader:
         return {"usage": usages} if usages else None
 
     def _keep(self, events: Iterable[bytes]) -> None:
-        for event in events if self.only_counts else filter(_TELLING.search, events):
-            (self._last if self._first else self._first).append(event)
+        for event in events:
+            self.has_output = self.has_output or any(map(self._format.holds_output, _decoded([event])))
+            if self.only_counts or _TELLING.search(event):
+                (self._last if self._first else self._first).append(event)
 
 
 def events_in(text: str) -> list[Json]:

@@ -9,7 +9,7 @@ from msgspec.json import encode
 from msgspec.structs import replace
 
 from tokensvc.formats.prompt import Call, Message, Prompt, Result
-from tokensvc.formats.reading import Json, Node, objects_in, plain_keys, value_at
+from tokensvc.formats.reading import Json, Node, lowered, objects_in, plain_keys, value_at
 
 _TEXT_TYPES = ("text", "input_text", "output_text", None)
 # Keys that are no part of the prompt, wherever in any format they stand.
@@ -74,6 +74,8 @@ class WireFormat(ABC):
     settings = ""  # keys outside the messages that are no part of the prompt, with spaces between
     labels = ""  # the same, inside the messages
     cache_settings = ""  # paths of the settings that break the prompt cache when they change
+    output_settings = ""  # paths of the settings that reserve tokens for the reply
+    window_setting = ""  # the path of a setting with which a request chooses its own window
     call_path = ""  # a pattern for the end of the URL's path; a group `model` names the model
     count_path = ""  # the same, for the provider's own count endpoint
     usage_names = UsageNames()
@@ -167,6 +169,12 @@ class WireFormat(ABC):
             return self.with_output(wire, text)
         return self.with_block(wire, positions[ordinal], self.with_output(self.blocks(wire)[positions[ordinal]], text))
 
+    def with_reserved_output(self, body: Json, tokens: int) -> Json:
+        """The request with at most `tokens` reserved for its reply."""
+        for path in self.output_settings.split():
+            body = lowered(body, path, tokens)
+        return body
+
     # What a format overrides to make the edits above work
 
     def content_key(self, wire: Json) -> str:
@@ -223,6 +231,10 @@ class WireFormat(ABC):
     def error_in(self, event: Json) -> object:
         """The error that a reply or an event carries in spite of its status."""
         return event.get("error")
+
+    def holds_output(self, event: Json) -> bool:
+        """Whether the model has begun to answer. Until then, a gateway may still refuse the call inside its stream."""
+        return not self.error_in(event)
 
     # Answering in the provider's place
 

@@ -9,7 +9,7 @@ import httpx2
 import msgspec
 
 from tokensvc.proxy.deadline import ReadDeadline
-from tokensvc.proxy.decoding import MOST_BODY_BYTES
+from tokensvc.proxy.decoding import MAX_BODY_BYTES
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -37,9 +37,7 @@ class Downstream(httpx2.AsyncByteStream):
         self.is_answered = self._has_ended = False
         self._receive, self._send = receive, send
         self._upload = ReadDeadline(receive)
-        self._copy: list[bytes] | None = None
-        self._size = 0
-        self._is_whole = False
+        self._read_ahead = b""
         self._is_read = asyncio.Event()
         if not self.has_body:
             self._is_read.set()
@@ -48,27 +46,29 @@ class Downstream(httpx2.AsyncByteStream):
     def has_body(self) -> bool:
         return "transfer-encoding" in self.headers or self.headers.get("content-length", "0") != "0"
 
-    def keep_body(self) -> None:
-        self._copy = []
-
-    def body(self) -> bytes | None:
-        """The copy that `keep_body` asked for, unless it was cut short or too large."""
-        return b"".join(self._copy) if self._copy is not None and self._is_whole else None
+    async def read_body(self) -> bytes | None:
+        """None if it is too large to hold. Either way, the stream still gives all of it."""
+        chunks, size = [], 0
+        while not self._is_read.is_set() and size <= MAX_BODY_BYTES:
+            chunks.append(await self._next_chunk())
+            size += len(chunks[-1])
+        self._read_ahead = b"".join(chunks)
+        return self._read_ahead if size <= MAX_BODY_BYTES else None
 
     async def __aiter__(self) -> AsyncIterator[bytes]:
+        if self._read_ahead:
+            yield self._read_ahead
         while not self._is_read.is_set():
-            event = await self._upload.receive()
-            if event["type"] != "http.request":
-                raise ConnectionAbortedError
-            self._size += len(event["body"])
-            if self._size > MOST_BODY_BYTES:
-                self._copy = None
-            if self._copy is not None:
-                self._copy.append(event["body"])
-            if not event.get("more_body"):
-                self._is_whole = True
-                self._is_read.set()
-            yield event["body"]
+            yield await self._next_chunk()
+
+    async def _next_chunk(self) -> bytes:
+        event = await self._upload.receive()
+        if event["type"] != "http.request":
+            raise ConnectionAbortedError
+        if not event.get("more_body"):
+            self._is_read.set()
+        chunk: bytes = event["body"]
+        return chunk
 
     async def read_rest(self) -> None:
         """An upstream can answer before it has taken the whole body."""

@@ -1,43 +1,42 @@
 """Learn from proxied calls in a thread of their own, so that no call waits for the tokenizer or the database."""
 
+import asyncio
 import logging
 import re
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import partial
+from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
 from tokensvc.errors import InvalidInputError, StorageError
-from tokensvc.feedback.exchange import Exchange, NothingToReportError
-from tokensvc.proxy.decoding import decoded
-from tokensvc.proxy.totals import RunTotals
-from tokensvc.schemas.replies import ErrorReceipt
+from tokensvc.feedback.exchange import NothingToReportError
+from tokensvc.formats import Prompt, parse_request
+from tokensvc.formats.tools import is_run_by_provider
+from tokensvc.proxy.calls import Attempt
+from tokensvc.proxy.totals import RouteTotals, RunTotals
+from tokensvc.schemas.replies import ErrorReceipt, UsageReceipt
 from tokensvc.service import TokenService
 from tokensvc.service.reported_call import Origin
 from tokensvc.service.subjects import caller_of
 from tokensvc.service.token_service import report_call
+from tokensvc.storage.routes import RouteKey
 
-MOST_WAITING_BYTES = 256 * 2**20
+MAX_WAITING_BYTES = 256 * 2**20
 _CALL_BYTES = 16 * 1024  # about what a call holds besides its body
-_MOST_WARNINGS = 10_000
+_MAX_WARNINGS = 10_000
 _CLOSING_SECONDS = 10.0
 _FIGURES = re.compile(r"\d[\d,.]*")
 
 logger = logging.getLogger("tokensvc")
 
 
-@dataclass(frozen=True)
-class ProxiedCall:
-    exchange: Exchange
-    gateway: str
-    client: str | None
-    encoding: str  # of the request's body
-
-    def fields(self) -> dict[str, Any]:
-        exchange = replace(self.exchange, body=decoded(self.exchange.body, self.encoding))
-        return {**exchange.subject(), "gateway": self.gateway, "client": self.client}
+def cause_of(error: Exception) -> str:
+    if isinstance(error, NothingToReportError | InvalidInputError):
+        return str(error)
+    if isinstance(error, StorageError):
+        return f"the database is unavailable: {error}"
+    return f"tokensvc has a fault ({type(error).__name__})"  # the message could quote the prompt
 
 
 class BackgroundLearner:
@@ -45,24 +44,33 @@ class BackgroundLearner:
         self, service: TokenService, show: Callable[[str], None] = logger.warning, totals: RunTotals | None = None
     ) -> None:
         self._service, self._show, self._totals = service, show, totals
-        self._waiting: SimpleQueue[tuple[ProxiedCall, int] | None] = SimpleQueue()
-        self._waiting_bytes = 0
+        self._waiting: SimpleQueue[tuple[Attempt, int] | Future[None] | None] = SimpleQueue()
+        self._waiting_bytes = self._waiting_calls = 0
         self._warned: set[object] = set()
         self._lock = threading.Lock()
         self._thread = threading.Thread(target=self._learn_all, name="tokensvc-proxy", daemon=True)
         self._thread.start()
 
-    def submit(self, call: ProxiedCall) -> None:
-        size = call.exchange.size + _CALL_BYTES
+    def submit(self, attempt: Attempt) -> None:
+        size = attempt.size + _CALL_BYTES
         with self._lock:
-            if has_room := self._waiting_bytes + size <= MOST_WAITING_BYTES:
+            if has_room := self._waiting_bytes + size <= MAX_WAITING_BYTES:
                 self._waiting_bytes += size
-                self._waiting.put((call, size))
+                self._waiting_calls += 1
+                self._waiting.put((attempt, size))
         if not has_room:
-            self.explain(call.gateway, None, "calls arrive faster than they can be learned from")
+            self.explain(attempt.call.gateway, None, "calls arrive faster than they can be learned from")
 
-    def estimate(self, call: ProxiedCall) -> int:
-        return self._service.count(**call.fields()).estimate
+    async def caught_up(self, seconds: float) -> None:
+        """Wait until the calls so far have been learned from, but no longer than this."""
+        if self._waiting_calls:
+            mark = Future[None]()
+            mark.set_running_or_notify_cancel()
+            self._waiting.put(mark)
+            await asyncio.wait([asyncio.wrap_future(mark)], timeout=seconds)
+
+    def estimate(self, attempt: Attempt) -> int:
+        return self._service.count(**attempt.fields()).estimate
 
     def explain(self, gateway: str, model: str | None, cause: str, result: str = "taught nothing") -> None:
         """Say why a call taught nothing, once for each route and cause, whatever the sizes in it."""
@@ -74,7 +82,7 @@ class BackgroundLearner:
         with self._lock:
             if (kind or text) in self._warned:
                 return
-            if len(self._warned) >= _MOST_WARNINGS:
+            if len(self._warned) >= _MAX_WARNINGS:
                 self._warned.clear()
             self._warned.add(kind or text)
         self._show(text)
@@ -83,44 +91,76 @@ class BackgroundLearner:
         self._waiting.put(None)
         self._thread.join(_CLOSING_SECONDS)
         if self._thread.is_alive():
-            self.warn("the last calls taught nothing: they were still waiting when the proxy stopped")
+            self.warn(f"{self._waiting_calls:,} calls taught nothing: they were still waiting when the proxy stopped")
 
     def _learn_all(self) -> None:
-        while waiting := self._waiting.get():
+        while (waiting := self._waiting.get()) is not None:
+            if isinstance(waiting, Future):
+                waiting.set_result(None)
+                continue
             self._learn(waiting[0])
             with self._lock:
                 self._waiting_bytes -= waiting[1]
+                self._waiting_calls -= 1
             del waiting  # or the prompt would stay in memory until the next call
 
-    def _learn(self, call: ProxiedCall) -> None:
-        model, cause = None, None
+    def _learn(self, attempt: Attempt) -> None:
+        model = None
         try:
-            fields = call.fields()
-            model = caller_of(fields, fields["request"]).key.model  # type: ignore[arg-type]
-            if self._totals and not call.exchange.reply.only_counts:
-                self._totals.note_call(call.gateway, model)
-            self._report(call, model, fields | call.exchange.outcome())
-        except (NothingToReportError, InvalidInputError) as error:
-            cause = str(error)
-        except StorageError as error:
-            cause = f"the database is unavailable: {error}"
+            fields = attempt.fields()
+            key = caller_of(fields, fields["request"]).key  # type: ignore[arg-type]
+            model = key.model
+            self._report(attempt, key, fields)
         except Exception as error:
-            # The message could quote the prompt.
-            cause = f"tokensvc has a fault ({type(error).__name__})"
-        if cause:
-            self.explain(call.gateway, model, cause)
+            self.explain(attempt.call.gateway, model, cause_of(error))
 
-    def _report(self, call: ProxiedCall, model: str, fields: dict[str, Any]) -> None:
-        only_counted = call.exchange.reply.only_counts
-        totals = None if only_counted else self._totals
-        on_cache_drop = partial(totals.note_cache_drop, call.gateway, model) if totals else None
-        origin = Origin(only_counted=only_counted, on_cache_drop=on_cache_drop)
-        receipt = report_call(self._service, fields, "error" in fields, origin)
-        if isinstance(receipt, ErrorReceipt):
-            if totals:
-                totals.note_refusal(call.gateway, model)
-            return
-        if not receipt.accepted:
-            self.explain(call.gateway, model, str(receipt.reason), "was set aside")
+    def _report(self, attempt: Attempt, key: RouteKey, fields: dict[str, Any]) -> None:
+        call, fit = attempt.call, attempt.edited.fit if attempt.edited else None
+        totals = None if self._totals is None or call.path.only_counts else self._totals[key]
         if totals:
-            totals.note_usage(call.gateway, model, receipt, self._service.count(**fields))
+            totals.calls += not attempt.is_resend
+            if fit and attempt.reply.has_output:
+                totals.fits.append(fit)
+                totals.rescued += attempt.is_resend
+        prompt = parse_request(fields["request"], call.path.format) if totals or call.session else None
+        is_step = prompt is not None and _is_step(prompt)
+        fields = {**fields, **attempt.exchange().outcome(), "conversation": call.session if is_step else None}
+        origin = Origin(
+            only_counted=call.path.only_counts,
+            agent=call.agent,
+            fitted=fit,
+            on_cache_drop=totals.note_cache_drop if totals else None,
+        )
+        receipt = report_call(self._service, fields, "error" in fields, origin)
+        if isinstance(receipt, UsageReceipt) and not receipt.accepted:
+            self.explain(*key, str(receipt.reason), "was set aside")
+        if totals and prompt:
+            self._add_to(totals, attempt, prompt, fields, receipt)
+
+    def _add_to(
+        self,
+        totals: RouteTotals,
+        attempt: Attempt,
+        prompt: Prompt,
+        fields: dict[str, Any],
+        receipt: UsageReceipt | ErrorReceipt,
+    ) -> None:
+        count, session = self._service.count(**fields), attempt.call.session
+        was_refused = attempt.was_refused()
+        totals.refusals += was_refused
+        totals.refused_calls += was_refused and not attempt.is_resend
+        if isinstance(receipt, UsageReceipt):
+            totals.note_usage(receipt, count)
+        size = (receipt.input_tokens if isinstance(receipt, ErrorReceipt) else None) or count.estimate
+        is_opening = not any(message.role == "assistant" for message in prompt.messages)
+        if is_opening and (was_refused or not receipt.accepted):
+            totals.too_long = max(totals.too_long, size)
+        if attempt.call.asks_for_summary(prompt):
+            totals.note_summary(session)
+        elif _is_step(prompt) and not was_refused:
+            totals.note_step(session, size)
+
+
+def _is_step(prompt: Prompt) -> bool:
+    """A request for a title or a web search has its session's headers too, but is no turn of its conversation."""
+    return prompt.uses_tools and not (prompt.tools and all(map(is_run_by_provider, prompt.tools)))

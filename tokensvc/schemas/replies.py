@@ -286,6 +286,19 @@ class CacheDrop(Struct, frozen=True):
     priced_by: str | None
 
 
+class Fit(Struct, frozen=True):
+    """What the proxy left out of a call, earlier edits included. The two sizes are estimates.
+
+    `max_output_tokens` is set if the tokens reserved for the reply were lowered.
+    """
+
+    tokens_before: int
+    tokens: int
+    shortened_messages: int
+    removed_messages: int
+    max_output_tokens: int | None
+
+
 class Turn(Struct, frozen=True, kw_only=True):
     """One call. `breakdown` sums to `prompt_tokens`, or to `predicted` when no size was reported.
 
@@ -305,6 +318,7 @@ class Turn(Struct, frozen=True, kw_only=True):
     pause: int | None
     cache: CacheCheck | None
     drop: CacheDrop | None
+    fitted: Fit | None = None
 
 
 class ConversationSummary(Struct, frozen=True, kw_only=True):

@@ -59,6 +59,7 @@ def _turn(number: int, record: TurnRecord) -> Turn:
         pause=record.pause,
         cache=record.cache,
         drop=_drop(record) if record.dropped_cache else None,
+        fitted=record.fitted,
     )
 
 

@@ -17,6 +17,7 @@ from tokensvc.formats import FORMATS, Prompt
 from tokensvc.formats.prompt import digest_of
 from tokensvc.formats.usage import Usage
 from tokensvc.schemas.fields import FeedbackFields
+from tokensvc.schemas.replies import Fit
 from tokensvc.service.breakdown import break_down
 from tokensvc.service.reported_turn import ReportedMessage, ReportedTurn, as_key, conversation_named
 from tokensvc.service.route import Route
@@ -30,6 +31,8 @@ class Origin(NamedTuple):
     is_logged: bool = False
     is_partial: bool = False  # its tools or system text are missing
     only_counted: bool = False  # by a count endpoint
+    agent: str | None = None
+    fitted: Fit | None = None
     on_cache_drop: Callable[[], None] | None = None
 
     def time(self, now: int) -> int:
@@ -93,6 +96,8 @@ class ReportedCall:
             gateway=route.key.gateway,
             is_timed=self.origin.at is not None or not self.origin.is_logged,
             is_partial=self.origin.is_partial,
+            agent=self.origin.agent,
+            fitted=self.origin.fitted,
             refused=usage is None,
             prompt_tokens=size,
             predicted=predicted or None,

@@ -7,7 +7,7 @@ import msgspec
 from msgspec import msgpack
 from sqlalchemy import Connection
 
-from tokensvc.checks.turns import SentTurn, compared
+from tokensvc.checks.turns import SentTurn, TurnRecord, compared
 from tokensvc.service.reported_turn import ReportedTurn
 from tokensvc.storage import timelines as stored
 from tokensvc.storage.conversation_states import IDLE_MILLISECONDS
@@ -16,6 +16,7 @@ from tokensvc.storage.timelines import Timeline
 
 # Between two reports, a conversation grows by fewer messages than this.
 _NEWEST_MESSAGES = 200
+_NEWEST_CONVERSATIONS = 30
 # Unrelated conversations share short messages, such as "continue" and "Done."
 _LEAST_SHARED_TOKENS = 100
 _decode_answered: Callable[[bytes], SentTurn | None] = msgpack.Decoder(SentTurn | None).decode
@@ -63,6 +64,17 @@ def add_turn(database: Database, connection: Connection, reported: ReportedTurn)
         return add_turn(database, connection, reported)
     stored.add_turn(connection, id, number, now, reported.call, msgspec.json.encode(record).decode())
     return record.dropped_cache
+
+
+def last_session(
+    database: Database, gateway: str, agent: str, now: int, is_wanted_model: Callable[[str], bool]
+) -> TurnRecord | None:
+    """The latest answered turn of an agent's own work. A subagent or a side call has fewer tools, or none."""
+    with database.read() as connection:
+        rows = stored.newest_timelines(connection, now, gateway, _NEWEST_CONVERSATIONS)
+    records = (turn.record for row in rows if ":" not in row.id and (turn := _decode_answered(row.answered)))
+    own = (each for each in records if each.agent == agent and each.breakdown and each.breakdown.tools)
+    return next((each for each in own if is_wanted_model(each.model)), None)
 
 
 def _lock_named(connection: Connection, name: str, now: int) -> Timeline | None:

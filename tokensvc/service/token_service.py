@@ -45,6 +45,7 @@ from tokensvc.schemas.replies import (
 from tokensvc.schemas.validation import valid_name, validated
 from tokensvc.service import calibrations, checks, conversation_views, conversations, counting, feedback, models
 from tokensvc.service.attention import by_attention
+from tokensvc.service.fitting import Fitting
 from tokensvc.service.reported_call import Origin
 from tokensvc.service.route_book import RouteBook
 from tokensvc.service.subjects import DEFAULT_GATEWAY, caller_of, route_key
@@ -189,3 +190,8 @@ def report_call(
     """For the proxy and for logs. It is no method, because every method of the service is a promise to its users."""
     report = feedback.report_error if failed else feedback.report_usage
     return report(service._routes, fields, service._now(), service._inflation, origin)
+
+
+def fitting_for(service: TokenService, window: int | None) -> Fitting:
+    """For the proxy."""
+    return Fitting(service._database, service._routes, service._now, window)

@@ -11,6 +11,7 @@ from tokensvc.storage.tables import clock, observations, receipts, routes, snaps
 
 # Whatever could list every route is read in pages, so that memory does not grow with their number.
 PAGE_ROWS = 1000
+_NEWEST_ROUTES = 50
 
 
 class RouteKey(NamedTuple):
@@ -132,6 +133,17 @@ def current_tick(connection: Connection) -> int:
 def changes_since(connection: Connection, tick: int) -> list[tuple[RouteKey, int, int]]:
     """A page of changed routes, each with its sequence number and tick, oldest first."""
     return [(RouteKey(row[0], row[1]), row[2], row[3]) for row in connection.execute(_CHANGES, {"seen": tick})]
+
+
+def newest_routes(connection: Connection, gateway: str) -> list[tuple[str, str | None, bytes]]:
+    """The model, summary and snapshot of a gateway's routes that changed last."""
+    query = select(routes.c.model, routes.c.summary, snapshots.c.state).join(
+        snapshots, snapshots.c.route_id == routes.c.id
+    )
+    rows = connection.execute(
+        query.where(routes.c.gateway == gateway).order_by(routes.c.tick.desc()).limit(_NEWEST_ROUTES)
+    )
+    return [(model, summary, snapshot) for model, summary, snapshot in rows]
 
 
 def scan_summaries(database: Database, gateway: str | None) -> Iterator[str]:

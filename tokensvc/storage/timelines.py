@@ -84,6 +84,11 @@ def read_page(
     return connection.execute(page, {"now": now}).all(), connection.scalars(total, {"now": now}).one()
 
 
+def newest_timelines(connection: Connection, now: int, gateway: str, limit: int) -> Sequence[Timeline]:
+    query = select(timelines).where(_is_live, _row.gateway == gateway).order_by(_row.received_at.desc()).limit(limit)
+    return connection.execute(query, {"now": now}).all()
+
+
 def read_timeline(connection: Connection, now: int, id: str) -> Timeline | None:
     return connection.execute(select(*_SUMMARY).where(_is_live, _row.id == id), {"now": now}).first()
 

@@ -264,6 +264,14 @@ export interface Turn {
   pause: number | null;
   cache: CacheCheck | null;
   drop: { evidence: string; reread_tokens: number; reread_usd: number | null; priced_by: string | null } | null;
+  /** What the proxy left out of this call. */
+  fitted?: {
+    tokens_before: number;
+    tokens: number;
+    shortened_messages: number;
+    removed_messages: number;
+    max_output_tokens: number | null;
+  } | null;
 }
 
 export interface ConversationDetail extends ConversationSummary {

@@ -103,8 +103,9 @@ function events(turns) {
       );
     return [
       turn.drop && item("drop", "Cache drop", dropText(turn)),
-      turn.shortened && item("shortened", "Summary or cut", shortenedText(turn, turns.slice(0, index))),
+      turn.shortened && !turn.fitted && item("shortened", "Summary or cut", shortenedText(turn, turns.slice(0, index))),
       turn.refused && item("refused", "Refused", refusedText(turn)),
+      isNewlyFitted(turn, turns[index - 1]) && item("shortened", "Fitted", fittedText(turn.fitted)),
     ].filter(Boolean);
   });
   if (!items.length) return card("Events", "No summary, refusal or cache drop so far.");
@@ -126,6 +127,21 @@ function shortenedText(turn, earlier) {
   const sizes =
     before && sizeOf(before) && ` The prompt went from ${whole(sizeOf(before))} to ${whole(sizeOf(turn))} tokens.`;
   return ["The history was shortened.", sizes || null];
+}
+
+/** Later turns carry the same edits, which are no news. */
+function isNewlyFitted({ fitted }, before) {
+  const edits = ["shortened_messages", "removed_messages", "max_output_tokens"];
+  return fitted && edits.some((edit) => fitted[edit] !== before?.fitted?.[edit]);
+}
+
+function fittedText({ tokens_before: before, tokens, max_output_tokens: output, ...edits }) {
+  return [
+    tokens < before && `The proxy cut the prompt from about ${whole(before)} to ${whole(tokens)} tokens. `,
+    edits.shortened_messages > 0 && `It cleared or shortened ${plural(edits.shortened_messages, "message")}. `,
+    edits.removed_messages > 0 && `It removed ${plural(edits.removed_messages, "older message")}. `,
+    output != null && `The reply was limited to ${whole(output)} tokens.`,
+  ];
 }
 
 function refusedText({ prompt_tokens: stated, predicted, max_input_tokens: limit }) {

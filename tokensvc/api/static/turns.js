@@ -34,6 +34,7 @@ function describe(turn) {
   return [
     `Turn ${turn.number}, ${moment(turn.at)}: ${turn.prompt_tokens ? "" : "about "}${whole(sizeOf(turn))} tokens`,
     ...layersOf(turn).map(([layer, tokens]) => `${LAYERS[layer]}: ${whole(tokens)}`),
+    ...(turn.fitted ? [`Fitted by the proxy, from about ${whole(turn.fitted.tokens_before)} tokens`] : []),
     ...(share == null ? [] : [`From the cache: ${percent(share, 0)}`]),
   ].join("\n");
 }

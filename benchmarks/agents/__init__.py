@@ -1,0 +1,1 @@
+"""Real agents on a gateway with a small window, with and without tokensvc."""
