@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from tests.checks.histories import assert_valid, chat, request_of, say, use_tools, words
+from tests.checks.histories import FORMATS, LIST_KEYS, assert_valid, chat, request_of, say, use_tools, words
 from tokensvc import TokenService
 from tokensvc.checks.results import MEDIA_NOTICE
 
@@ -63,6 +63,23 @@ def test_the_request_counts_as_refused_and_no_limit_in_tokens_is_learned(service
     assert service.count(**fields) == before
 
 
+@pytest.mark.parametrize("format", [*FORMATS, "ollama", "bedrock-converse"])
+def test_old_images_go_and_the_words_beside_them_stay(service, format):
+    reply = [{"role": "assistant", "content": [{"text": "Seen."}]}] if "bedrock" in format else None
+    messages = showing(format, "Step 0", 20)
+    for step in range(1, 7):
+        messages += (reply or say(format, "assistant", "Seen.")) + showing(format, f"Step {step}", 20)
+    key = LIST_KEYS.get(format, "messages")
+    plan = refused_and_planned(service, {key: messages} | ({"inferenceConfig": {}} if reply else {}))
+    assert (plan.deleted, plan.cleared, plan.fits) == ([], [2, 4, 6], True)
+    stripped = plan.request[key][2]
+    if format == "ollama":
+        assert stripped == {"role": "user", "content": f"Step 1\n{MEDIA_NOTICE}", "images": []}
+    else:
+        [blocks] = [value for value in stripped.values() if isinstance(value, list)]
+        assert blocks == [blocks[0] | {"text": "Step 1"}, blocks[0] | {"text": MEDIA_NOTICE}]
+
+
 def test_screenshots_go_before_older_results_in_text(service):
     messages = say("anthropic", "user", "Look.") + use_tools("anthropic", 0, [("run", {}, words(500))])
     messages += [message for turn in range(1, 7) for message in screenshot(turn, 30)]
@@ -70,6 +87,13 @@ def test_screenshots_go_before_older_results_in_text(service):
     assert_valid("anthropic", sent)
     assert (sent[:3], sent[-2:]) == (messages[:3], messages[-2:])
     assert sent[4]["content"][0]["content"] == [{"type": "text", "text": f"Page 1\n{MEDIA_NOTICE}"}]
+
+
+@pytest.mark.parametrize(("first", "newest", "stripped"), [(300, 5, [0]), (5, 300, [4])])
+def test_one_huge_image_goes_alone_wherever_it_stands_in_a_loop(service, first, newest, stripped):
+    messages = showing("anthropic", "Match this.", first) + use_tools("anthropic", 0, [("run", {}, words(500))])
+    plan = refused_and_planned(service, request_of("anthropic", messages + screenshot(1, newest)))
+    assert (plan.cleared, plan.deleted, plan.fits) == (stripped, [], True)
 
 
 def test_an_image_that_the_user_has_just_sent_is_not_taken_away(service):

@@ -8,7 +8,7 @@ from tokensvc.checks.essentials import Essentials
 from tokensvc.checks.history import History
 from tokensvc.checks.reads import READ_NOTICE, Read, file_reads, without_file
 from tokensvc.checks.replies import shortened_reply
-from tokensvc.checks.results import CLEARED_NOTICE, Place, ToolResult, tool_results, with_result
+from tokensvc.checks.results import CLEARED_NOTICE, MEDIA_NOTICE, Place, ToolResult, tool_results, with_result
 from tokensvc.formats import Prompt, parse_request
 from tokensvc.formats.reading import Json
 
@@ -79,6 +79,8 @@ class Editor:
 
         for index, characters in replies.items():
             messages[index] = shortened_reply(history.messages[index], messages[index], characters)
+        for index in detached:
+            messages[index] = history.format.without_attachments(messages[index], MEDIA_NOTICE)
         for place, characters in shortened.items():
             messages[place[0]] = with_result(
                 history, messages[place[0]], place, self.results[place].shortened(characters)

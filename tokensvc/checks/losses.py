@@ -126,6 +126,12 @@ class Losses:
             for place, result in self._results.items()
             if result.has_media and self._edited.is_whole(place)
         ]
+        found += (
+            (index, Loss(attachments=[index]))
+            for index, message in enumerate(self._history.messages)
+            if Media in map(type, message.parts) and not self._history.is_reply(index)
+            if index not in self._essentials.frozen and index not in self._edited.detached
+        )
         return sorted((each for each in found if self._is_live(each[0])), key=lambda each: each[0])
 
     def _is_live(self, index: int) -> bool:

@@ -65,6 +65,9 @@ class BedrockConverse(WireFormat):
     def user_message(self, text: str, beside: Json) -> Json:
         return {"role": "user", "content": [{"text": text}]}
 
+    def text_block(self, text: str) -> Json:
+        return {"text": text}
+
     def is_result_block(self, block: Json) -> bool:
         return isinstance(block.get("toolResult"), dict)
 

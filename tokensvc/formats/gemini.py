@@ -146,6 +146,9 @@ class Gemini(WireFormat):
     def text_key(self, block: Json) -> str | None:
         return None if block.get("thought") else "text"
 
+    def text_block(self, text: str) -> Json:
+        return {"text": text}
+
     def is_result_message(self, wire: Json) -> bool:
         return self.is_result_block(wire)
 

@@ -59,6 +59,11 @@ class Ollama(WireFormat):
         parts = (replace(part, name=name or part.name) if isinstance(part, Result) else part for part in read.parts)
         return replace(read, parts=(*parts, *_images(message)))
 
+    def without_attachments(self, wire: Json, text: str) -> Json:
+        if not wire.get("images"):
+            return super().without_attachments(wire, text)
+        return {**wire, "images": [], "content": "\n".join(filter(None, [*self.texts(wire), text]))}
+
     def usage_in(self, event: Json) -> object:
         return {key: event[key] for key in ("prompt_eval_count", "eval_count") if key in event}
 

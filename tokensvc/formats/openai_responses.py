@@ -120,6 +120,9 @@ class OpenAIResponses(WireFormat):
         link = str(wire.get("call_id") or wire.get("approval_request_id") or wire.get("id") or "")
         return ToolLinks([], [link]) if _is_output(wire) else ToolLinks([link] if link else [], [])
 
+    def text_block(self, text: str) -> Json:
+        return {"type": "input_text", "text": text}
+
     def is_result_message(self, wire: Json) -> bool:
         return wire.get("type") in _TEXT_OUTPUTS
 
@@ -130,7 +133,7 @@ class OpenAIResponses(WireFormat):
                 "output": [{**run, "stdout": text, "stderr": ""} for run in objects_in(result.get("output"))],
             }
         is_list = isinstance(result.get("output"), list | tuple)
-        return {**result, "output": [{"type": "input_text", "text": text}] if is_list else text}
+        return {**result, "output": [self.text_block(text)] if is_list else text}
 
     def holds_output(self, event: Json) -> bool:
         return any(event.get(key) for key in ("item", "delta", "output"))

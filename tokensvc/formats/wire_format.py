@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.json import encode
 from msgspec.structs import replace
 
-from tokensvc.formats.prompt import Call, Message, Prompt, Result
+from tokensvc.formats.prompt import Call, Media, Message, Prompt, Result
 from tokensvc.formats.reading import Json, Node, lowered, objects_in, plain_keys, value_at
 
 _TEXT_TYPES = ("text", "input_text", "output_text", None)
@@ -174,6 +174,14 @@ class WireFormat(ABC):
         for path in self.output_settings.split():
             body = lowered(body, path, tokens)
         return body
+
+    def without_attachments(self, wire: Json, text: str) -> Json:
+        """The message with `text` in place of each image or other medium that is not inside a tool result."""
+        for position, block in enumerate(self.blocks(wire)):
+            alone = self.read_message(self.node({**wire, self.content_key(wire): [block]}, "message"), 0)
+            if Media in map(type, alone.parts):
+                wire = self.with_block(wire, position, self.text_block(text))
+        return wire
 
     # What a format overrides to make the edits above work
 
