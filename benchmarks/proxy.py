@@ -22,6 +22,12 @@ from benchmarks.tables import DOCS, fill_in, machine, table
 _PATH = "/v1/chat/completions"
 _OUR_PATH = f"/proxy/stand-in{_PATH}"
 _ROUNDS, _PAUSE_SECONDS = 31, 0.2
+# A model and its stated limit. The stand-in counts about 140,000 tokens in the timed request.
+_LIMITS = {
+    "far from the limit": (f"{GPT}-far", 1_000_000),
+    "near the limit": (f"{GPT}-near", 170_000),
+    "fitted": (f"{GPT}-fitted", 100_000),
+}
 _STREAMS, _EVENTS, _EVENT_CHARACTERS = 200, 500, 10_000
 
 
@@ -44,6 +50,9 @@ class StandIn:
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with suppress(asyncio.IncompleteReadError, ConnectionError):
             while head := await reader.readuntil(b"\r\n\r\n"):
+                if head.startswith(b"GET"):  # for the list of models
+                    writer.write(b"HTTP/1.1 404 Not Found\r\ncontent-length: 0\r\n\r\n")
+                    continue
                 size = len(await reader.readexactly(content_length(head))) // 3
                 writer.write(
                     b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
@@ -57,17 +66,17 @@ class StandIn:
         writer.close()
 
 
-def _request(path: str, messages: object) -> bytes:
-    return http_post(
-        path, {"model": GPT, "messages": messages, "stream": True, "stream_options": {"include_usage": True}}
-    )
+def _request(path: str, messages: object, model: str = GPT) -> bytes:
+    tools = [{"type": "function", "function": {"name": "run", "parameters": {"type": "object", "properties": {}}}}]
+    settings = {"tools": tools, "stream": True, "stream_options": {"include_usage": True}}
+    return http_post(path, {"model": model, "messages": messages, **settings})
 
 
 async def first_byte(direct: int, ours: Running, peer: Running) -> AsyncIterator[Ratio]:
     history = conversation(0)
 
-    async def milliseconds(connection: Connection, path: str, round: int) -> float:
-        request = _request(path, [*history, *conversation(1000 + round, 1)])
+    async def milliseconds(connection: Connection, path: str, model: str, round: int) -> float:
+        request = _request(path, [*history, *conversation(1000 + round, 1)], model)
         await asyncio.sleep(_PAUSE_SECONDS)  # for what either proxy still does after a call
         started = perf_counter()
         await connection.start_stream(request)
@@ -76,12 +85,22 @@ async def first_byte(direct: int, ours: Running, peer: Running) -> AsyncIterator
         return 1000 * seconds
 
     async with Connection(direct) as bare, Connection(ours.port) as mine, Connection(peer.port) as theirs:
-        paths = (bare, _PATH), (mine, _OUR_PATH), (theirs, _PATH)
-        times = await in_turns(*(partial(milliseconds, *each) for each in paths), rounds=_ROUNDS)
-        if (await mine.get(f"/calibrations/{GPT}?gateway=stand-in"))["samples"] < _ROUNDS:
-            raise RuntimeError("the timed calls did not teach their route")
-    yield Ratio("400 KB request, direct: time to the first byte", f"{times[0]:.2f} ms")
-    yield ratio("Time added before the first byte: ours ÷ LiteLLM's", times[1] - times[0], times[2] - times[0], "ms")
+        for model, limit in _LIMITS.values():
+            error = f"prompt is too long: {limit + 1} tokens > {limit} maximum"
+            await mine.ask("/feedback/error", gateway="stand-in", model=model, error=error)
+        paths = [(bare, _PATH, GPT), (theirs, _PATH, GPT), *((mine, _OUR_PATH, model) for model, _ in _LIMITS.values())]
+        alone, peers, *times = await in_turns(*(partial(milliseconds, *each) for each in paths), rounds=_ROUNDS)
+        await asyncio.sleep(_PAUSE_SECONDS)
+        for model, _ in _LIMITS.values():
+            if (await mine.get(f"/calibrations/{model}?gateway=stand-in"))["samples"] < _ROUNDS:
+                raise RuntimeError("the timed calls did not teach their route")
+            newest = (await mine.get(f"/conversations?search={model}"))["conversations"][0]
+            is_fitted = (await mine.get(f"/conversations/{newest['id']}"))["turns"][-1]["fitted"] is not None
+            if is_fitted != model.endswith("fitted"):
+                raise RuntimeError("the timed calls were not of the kind that their row names")
+    yield Ratio("400 KB request, direct: time to the first byte", f"{alone:.2f} ms")
+    for kind, time in zip(_LIMITS, times, strict=True):
+        yield ratio(f"Time added before the first byte, {kind}: ours ÷ LiteLLM's", time - alone, peers - alone, "ms")
 
 
 async def open_streams(stand_in: StandIn, ours: Running) -> AsyncIterator[Ratio]:

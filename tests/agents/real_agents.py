@@ -5,7 +5,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from benchmarks.agents.gateway import Gateway, Task
+from benchmarks.agents.gateway import DONE, Gateway, Task
 from benchmarks.agents.programs import KEY, PROGRAMS, Home
 from tokensvc import TokenService
 
@@ -149,7 +149,7 @@ def test_the_commands_that_claude_code_runs_do_not_inherit_the_proxy(set_up):
 def test_without_fitting_opencode_goes_on_only_if_the_refusal_is_translated(set_up, option, finishes):
     home = set_up("opencode", Task())
 
-    assert home.run(PROGRAMS["opencode"].command, ["--no-fit", option]).finished == finishes
+    assert (DONE in home.run(PROGRAMS["opencode"].command, ["--no-fit", option]).output) == finishes
 
 
 def test_without_fitting_codex_recognises_the_translated_refusal(set_up):

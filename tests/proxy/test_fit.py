@@ -116,6 +116,19 @@ def test_later_calls_get_the_same_edits_and_usage_stays_true(proxy, upstream, mo
     assert [(turn["refused"], bool(turn["fitted"])) for turn in turns] == [(True, False), (False, True), (False, True)]
 
 
+@pytest.mark.parametrize("format", PATHS)
+def test_the_model_is_told_of_steps_that_were_removed(proxy, upstream, model, format):
+    upstream.script = limited()
+    steps = (use_tools(format, step, [("write", {"text": words(700, step)}, "Done.")]) for step in range(12))
+    messages = say(format, "user", "Write the files.") + [message for step in steps for message in step]
+
+    reply = proxy.call(PATHS[format], model, {LIST_KEYS[format]: messages})
+
+    assert "removed_messages=0" not in reply.headers[FITTED]
+    assert upstream.seen[-1].body.count(b"Earlier messages were removed") == 1
+    assert_valid(format, json.loads(upstream.seen[-1].body)[LIST_KEYS[format]])
+
+
 def test_a_call_that_fits_passes_byte_for_byte_however_near_the_limit(proxy, upstream, model):
     upstream.script = limited()
     proxy.call(CHAT, model, loop(12, task="Another task."))

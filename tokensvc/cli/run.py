@@ -95,7 +95,7 @@ def run(
             left = left_running(RUN_VARIABLE, variables[RUN_VARIABLE])
         for key, route in sorted(totals.items()):
             info = service.get_model(key.model, key.gateway)
-            for line in RouteSummary(route, info, window, agent, launch.told_window).lines():
+            for line in RouteSummary(route, info, window, fit, agent, launch.told_window).lines():
                 warn(line)
     if left:
         notes.append(

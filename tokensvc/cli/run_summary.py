@@ -16,6 +16,7 @@ class RouteSummary(NamedTuple):
     totals: RouteTotals
     route: ModelInfo
     stated_window: int | None  # by `--window`
+    fits: bool
     agent: Agent | None
     told_window: int | None
 
@@ -64,19 +65,17 @@ class RouteSummary(NamedTuple):
                 yield f"The largest cut, from about {largest.tokens_before:,} tokens to {largest.tokens:,}, {done}."
             if lowered := [fit.max_output_tokens for fit in totals.fits if fit.max_output_tokens]:
                 yield f"Replies were limited to {min(lowered):,} tokens, as they share the window with the prompt."
-        if lost := totals.unanswered:
-            yield (
-                f"The agent was refused {plural(lost, 'time')}. Fitting was off, found too little to cut, "
-                "or left alone a request that has no tools."
-            )
 
     def _limit(self) -> Iterator[str]:
-        size, limit = self.totals.too_long, self._given_limit
+        size, limit, unanswered = self.totals.too_long, self._given_limit, self.totals.unanswered
         remedy = "It has no history to cut. Use fewer tools or MCP servers, shorter instructions, or a larger window."
         if size and limit and size > limit:
             yield f"A first prompt of about {size:,} tokens cannot fit the window's {limit:,}. {remedy}"
-        elif size and not limit and self.totals.unanswered:
+        elif size and not limit and unanswered:
             yield f"A first prompt of about {size:,} tokens cannot fit, and the gateway named no limit. {remedy}"
+        elif unanswered:
+            cause = "It had no tools, or too little could be cut." if self.fits else "Leave out --no-fit to rescue it."
+            yield f"The agent was refused {plural(unanswered, 'time')}. {cause}"
         if self.route.sources.max_input_tokens == "guessed" and not self.stated_window:
             yield (
                 f"The gateway's refusals give no numbers, so its limit is a guess: about "

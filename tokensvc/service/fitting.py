@@ -14,6 +14,7 @@ from msgspec import Struct
 from tokensvc.calibration.limits import Limit
 from tokensvc.calibration.observations import Listing
 from tokensvc.calibration.snapshot import Snapshot
+from tokensvc.checks.editor import CUT_NOTICE
 from tokensvc.checks.history import History
 from tokensvc.checks.results import ToolResult
 from tokensvc.checks.summarize import DEFAULT_THRESHOLD
@@ -101,6 +102,8 @@ class Fitting:
         limit, offset, truncates = self._stored_limits.get(caller.key), 0.0, own_window is not None
         if self._routes.holds(caller.key, None):
             route = self._routes.get(caller.key)
+            if body_bytes > (route.state.limits.max_body_bytes(caller.client, self._now()) or body_bytes):
+                return True
             limit = route.state.limit(route.profile, caller.client, self._now())
             offset, truncates = max(0.0, route.state.learner.offset()), truncates or route.state.limits.truncates
         limits = [self._window, own_window]
@@ -140,7 +143,8 @@ class Fitting:
             fields |= {**caller.key._asdict(), "client": caller.client, "max_prompt_tokens": room}
             plan = conversations.plan_context(self._database, self._routes, conversation, fields, now)
             request, shortened = plan.request or request, len(plan.cleared)
-            removed = sum(end - start + 1 for start, end in plan.deleted)
+            if removed := sum(end - start + 1 for start, end in plan.deleted):
+                request = _with_cut_notice(History(request, call.format))
         if request == call.request:
             return None
         return Fitted(request, Fit(whole.estimate, count(request).estimate, shortened, removed, lowered_to))
@@ -172,6 +176,21 @@ def _edits_name(call: CallToFit, prompt: Prompt) -> str:
     """Edits belong to one window, so to one route. An edit also holds only for the messages that it was made on."""
     opening = [[tool.name for tool in prompt.tools], [message.parts for message in prompt.messages[:1]]]
     return digest_of((*call.caller.key, call.caller.client, call.session or opening)).hex()
+
+
+def _with_cut_notice(history: History) -> Json:
+    """Inside a tool loop, a notice cannot be a message of its own. It then ends the user's first text."""
+    texts = [
+        (index, position, text)
+        for index, wire in enumerate(history.wire)
+        for position, text in enumerate(history.format.texts(wire))
+        if text and (history.messages[index].role == "user" or text == CUT_NOTICE)
+    ]
+    wire = list(history.wire)
+    if texts and all(text != CUT_NOTICE for *_, text in texts):
+        index, position, text = texts[0]
+        wire[index] = history.format.with_text(wire[index], position, f"{text}\n\n{CUT_NOTICE}")
+    return history.body_with(wire)
 
 
 def _with_last_text_cut(history: History, fits: Callable[[Json], bool]) -> Json | None:
