@@ -11,6 +11,7 @@ from tokensvc.agents.launch import Launch, NotProxiedError, Window
 
 URL, OTHER = "https://llm.example/v1", "https://other.example/v1"
 KEY_CHOSEN = {".gemini/settings.json": {"security": {"auth": {"selectedType": "gemini-api-key"}}}}
+SAVED_KEY = {".codex/auth.json": {"OPENAI_API_KEY": "secret"}}
 TRUSTED = {"GEMINI_CLI_TRUST_WORKSPACE": "true"}
 
 
@@ -33,7 +34,7 @@ def qwen(url, **entry):
 @pytest.fixture
 def prepare(tmp_path, monkeypatch):
     home, scratch = tmp_path / "home", tmp_path / "scratch"
-    (home / "project/.git").mkdir(parents=True)
+    (home / "project").mkdir(parents=True)
     scratch.mkdir()
     monkeypatch.chdir(home / "project")
 
@@ -82,6 +83,28 @@ def prepare(tmp_path, monkeypatch):
             URL,
             "ANTHROPIC_BASE_URL=PROXY",
         ),
+        (
+            "claude -p",
+            {
+                ".claude/settings.json": claude(OTHER),
+                "main/.claude/settings.local.json": claude(URL),
+                "main/.git/worktrees/project/commondir": "../..\n",
+                "project/.git": "gitdir: ../main/.git/worktrees/project\n",
+            },
+            {},
+            URL,
+            "--settings",
+        ),
+        (
+            "claude -p",
+            {".claude/settings.json": claude(URL), ".claude/settings.local.json": claude(OTHER), ".git/HEAD": ""},
+            {},
+            URL,
+            "--settings",
+        ),
+        ("codex", {}, {"OPENAI_BASE_URL": URL, "CODEX_API_KEY": "k"}, URL, 'openai_base_url="PROXY"'),
+        ("codex", SAVED_KEY, {"OPENAI_BASE_URL": URL, "OPENAI_API_KEY": "secret"}, URL, 'openai_base_url="PROXY"'),
+        ("gemini --skip-trust", {**KEY_CHOSEN, "project/.env": f"GOOGLE_GEMINI_BASE_URL={URL}"}, {}, URL, "=PROXY"),
         ("codex exec", {".codex/config.toml": codex(URL)}, {"OPENAI_BASE_URL": OTHER}, URL, 'acme.base_url="PROXY"'),
         ("codex -p work", {".codex/config.toml": codex(OTHER), ".codex/work.config.toml": codex(URL)}, {}, URL, ""),
         ("codex", {".codex/config.toml": codex(URL), "project/.codex/config.toml": codex(OTHER)}, {}, URL, ""),
@@ -152,7 +175,14 @@ def test_a_dotenv_file_is_read_as_people_save_it(prepare, content):
             "settings.json is not valid",
         ),
         ("claude", {}, {"CLAUDE_CODE_USE_BEDROCK": "1"}, "AWS_BEARER_TOKEN_BEDROCK"),
-        ("codex", {}, {}, "Set OPENAI_BASE_URL"),
+        ("claude", {}, {"CLAUDE_CODE_CLIENT_CERT": "me.pem"}, "client certificate"),
+        ("claude", {".claude/settings.json": claude(URL, NODE_EXTRA_CA_CERTS="ca.pem")}, {}, "to your shell"),
+        ("codex", {}, {}, "Set openai_base_url"),
+        ("codex", SAVED_KEY, {"OPENAI_BASE_URL": URL, "OPENAI_API_KEY": "another"}, "Set openai_base_url"),
+        ("codex", {".codex/config.toml": codex(URL), ".codex/.env": f"HTTP_PROXY={OTHER}"}, {}, "to your shell"),
+        ("gemini", {**KEY_CHOSEN, ".env": f"https_proxy={OTHER}"}, TRUSTED, "to your shell"),
+        ("qwen", {}, {"OPENAI_BASE_URL": URL, "HTTPS_PROXY": OTHER}, "ALL_PROXY"),
+        ("qwen --sandbox", {}, {"OPENAI_BASE_URL": URL}, "sandbox"),
         ("codex", {".codex/auth.json": {"tokens": {"id_token": "t"}}}, {"OPENAI_BASE_URL": URL}, "ChatGPT"),
         ("opencode -m openrouter/m", {}, {"OPENAI_API_KEY": "k"}, "provider.openrouter.options.baseURL"),
         (

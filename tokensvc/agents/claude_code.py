@@ -4,6 +4,7 @@ import json
 import re
 import shlex
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from tokensvc.agents.agent import Agent
@@ -49,8 +50,9 @@ class ClaudeCode(Agent):
             raise NotProxiedError("its managed settings name the gateway, and nothing overrides those.")
         if variable in section(project, "env") and not _trusts_project(launch):
             raise NotProxiedError("this folder's settings name the gateway. Start it once by itself, and trust them.")
-        if proxy := next((name for name in from_files if name.upper() in ("HTTP_PROXY", "HTTPS_PROXY")), None):
-            raise NotProxiedError(f"its settings give it an {proxy}. Move that variable to your shell.")
+        if environment.get("CLAUDE_CODE_CLIENT_CERT"):
+            raise NotProxiedError("the proxy cannot present its client certificate. `tokensvc import` its sessions.")
+        launch.require_same_connection(environment)
         url = environment.get(variable, "").strip() or _OWN_URL
         if variable in from_files:
             redirected = merged([flag, {"env": {variable: launch.proxied(url, variable)}}])
@@ -65,7 +67,7 @@ class ClaudeCode(Agent):
 def _read_layers(launch: Launch) -> tuple[Settings, Settings, Settings, Settings]:
     """The user's settings, the project's, those of `--settings`, and the managed ones."""
     sources = launch.option("--setting-sources")
-    folder, repository = Path.cwd(), folders_up(Path.cwd(), to_repository=True)[-1]
+    folder = Path.cwd()
     user_file = launch.path("CLAUDE_CONFIG_DIR", launch.home / ".claude") / "settings.json"
 
     def read(source: str, *paths: Path) -> Settings:
@@ -74,7 +76,7 @@ def _read_layers(launch: Launch) -> tuple[Settings, Settings, Settings, Settings
 
     own = merged([{"env": section(_state(launch), "env")}, read("user", user_file)])
     shared = [path for path in [folder / ".claude/settings.json"] if path != user_file]
-    local = [each / ".claude/settings.local.json" for each in (folder, repository)]
+    local = [each / ".claude/settings.local.json" for each in (folder, _checkout(folder, launch.home))]
     managed = system_folder("/etc/claude-code", "ClaudeCode", r"C:\Program Files\ClaudeCode")
     managed_files = [managed / "managed-settings.json", *sorted(managed.glob("managed-settings.d/*.json"))]
     return (
@@ -83,6 +85,15 @@ def _read_layers(launch: Launch) -> tuple[Settings, Settings, Settings, Settings
         _flag_settings(launch.option("--settings") or "{}"),
         merged(read_settings(path, json.loads) for path in managed_files),
     )
+
+
+def _checkout(folder: Path, home: Path) -> Path:
+    """Where it keeps the local settings of a whole repository. A worktree has those of the main checkout."""
+    top = folders_up(folder, to_repository=True)[-1]
+    with suppress(OSError, UnicodeError):
+        own = top / (top / ".git").read_text("utf-8").removeprefix("gitdir:").strip()
+        top = (own / (own / "commondir").read_text("utf-8").strip()).resolve().parent
+    return top if (top / ".git").exists() and top != home.resolve() else folder
 
 
 def _flag_settings(given: str) -> Settings:

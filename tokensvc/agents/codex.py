@@ -10,9 +10,10 @@ from typing import Any
 
 from tokensvc.agents.agent import Agent
 from tokensvc.agents.launch import Launch, NotProxiedError
-from tokensvc.agents.settings import Settings, folders_up, merged, read_settings, section
+from tokensvc.agents.settings import Settings, folders_up, merged, read_dotenv, read_settings, section
 
 _CONFIG = ("--config", "-c")
+_OWN_URL = "https://api.openai.com/v1"
 _LOCAL_PORTS = {"ollama": 11434, "lmstudio": 1234}
 _WINDOW_KEYS = ("model_context_window", "model_auto_compact_token_limit", "model_catalog_json")
 _TRIGGER_SHARE = 0.9
@@ -35,6 +36,7 @@ class Codex(Agent):
 
     def prepare(self, launch: Launch) -> None:
         home = launch.path("CODEX_HOME", launch.home / ".codex")
+        launch.require_same_connection(read_dotenv(home / ".env"))
         files = [Path("/etc/codex/config.toml")]
         files += [] if launch.has_flag("--ignore-user-config") else [home / "config.toml"]
         files += [home / f"{profile}.config.toml"] if (profile := launch.option("--profile", "-p")) else []
@@ -69,11 +71,15 @@ def _openai_url(launch: Launch, settings: Settings, home: Path) -> str:
     """Without a setting, its URL depends on how the user signed in."""
     if url := settings.get("openai_base_url"):
         return str(url)
-    if not launch.given.get("CODEX_API_KEY") and read_settings(home / "auth.json", json.loads).get("tokens"):
+    saved = {} if launch.given.get("CODEX_API_KEY") else read_settings(home / "auth.json", json.loads)
+    if saved.get("tokens"):
         raise NotProxiedError("it is signed in to ChatGPT. Use an API key, or `tokensvc import` its sessions.")
-    if url := launch.given.get("OPENAI_BASE_URL", "").strip():
+    # Only older releases read this variable. It may be another program's, so it gets no key but the one beside it.
+    url = launch.given.get("OPENAI_BASE_URL", "").strip()
+    is_saved_key_beside_it = saved.get("OPENAI_API_KEY") == launch.given.get("OPENAI_API_KEY", "")
+    if url == _OWN_URL or (url and (launch.given.get("CODEX_API_KEY") or is_saved_key_beside_it)):
         return url
-    raise NotProxiedError("its settings name no URL. Set OPENAI_BASE_URL, to https://api.openai.com/v1 for OpenAI.")
+    raise NotProxiedError(f"its settings name no URL. Set openai_base_url in config.toml, to {_OWN_URL} for OpenAI.")
 
 
 def _redirect(launch: Launch, provider: str, settings: Settings) -> str:

@@ -11,6 +11,7 @@ from tokensvc.agents.settings import (
     merged,
     read_dotenv,
     read_settings,
+    require_no_sandbox,
     section,
     system_folder,
 )
@@ -47,8 +48,8 @@ class GeminiCli(Agent):
             if path.is_file() and not (skips_local and path.parent == each != home)
         ]
         environment = {**read_dotenv(files[0] if files and trusted else None), **launch.given}
-        if _is_sandboxed(launch, settings, environment):
-            raise NotProxiedError("its sandbox cannot reach a proxy on this machine. Turn that off to use tokensvc.")
+        require_no_sandbox(launch, settings, environment.get("GEMINI_SANDBOX"))
+        launch.require_same_connection(environment)
 
         method = section(settings, "security", "auth").get("selectedType")
         is_vertex = method == "vertex-ai" or (not method and environment.get("GOOGLE_GENAI_USE_VERTEXAI") == "true")
@@ -69,16 +70,10 @@ class GeminiCli(Agent):
 
 
 def _trusts(launch: Launch, settings: Settings, home: Path) -> bool:
-    stated = launch.given.get("GEMINI_CLI_TRUST_WORKSPACE")
+    stated = "true" if launch.has_flag("--skip-trust") else launch.given.get("GEMINI_CLI_TRUST_WORKSPACE")
     if stated == "false" or launch.given.get("GEMINI_RESTRICTED_MODE") == "true":
         return False
     if stated == "true" or section(settings, "security", "folderTrust").get("enabled") is False:
         return True
     rules = launch.path("GEMINI_CLI_TRUSTED_FOLDERS_PATH", home / ".gemini/trustedFolders.json")
     return bool(is_trusted(Path.cwd(), rules))
-
-
-def _is_sandboxed(launch: Launch, settings: Settings, environment: Settings) -> bool:
-    sandbox = environment.get("GEMINI_SANDBOX") or section(settings, "tools").get("sandbox")
-    is_on = sandbox.get("enabled") if isinstance(sandbox, dict) else sandbox not in (None, False, "false", "0")
-    return bool(is_on) or launch.has_flag("--sandbox", "-s")

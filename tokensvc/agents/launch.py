@@ -17,6 +17,8 @@ URL_VARIABLES = (
     "ANTHROPIC_VERTEX_BASE_URL",
     "GOOGLE_VERTEX_BASE_URL",
 )
+# The proxy makes the connection, and has these only from the user's own environment.
+_CONNECTION_VARIABLES = ("HTTP_PROXY", "HTTPS_PROXY", "NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE", "SSL_CERT_FILE")
 # With less than this between its fixed prompt and its trigger, an agent summarizes every few steps. Fitting loses less.
 MIN_WORKING_TOKENS = 16_000
 
@@ -66,6 +68,12 @@ class Launch:
         for name in names:
             if url := self.given.get(name, "").strip():
                 self.redirect(name, url)
+
+    def require_same_connection(self, environment: Mapping[str, str]) -> None:
+        """`environment` is the agent's, with what its own files add."""
+        for name, value in environment.items():
+            if name.upper() in _CONNECTION_VARIABLES and value != self.given.get(name, ""):
+                raise NotProxiedError(f"its own files give it {name}. Move that variable to your shell.")
 
     def options(self, *names: str) -> dict[int, str]:
         """Each value that the command gives to an option, by the position of the argument that ends with it."""

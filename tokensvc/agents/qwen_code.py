@@ -13,6 +13,7 @@ from tokensvc.agents.settings import (
     merged,
     read_dotenv,
     read_settings,
+    require_no_sandbox,
     section,
     system_folder,
 )
@@ -40,6 +41,9 @@ class QwenCode(Agent):
         defaults = launch.path(_SYSTEM_DEFAULTS, system.with_name("system-defaults.json"))
         managed = read_settings(system)
         settings, environment = _read(launch, read_settings(defaults), managed)
+        require_no_sandbox(launch, settings, environment.get("QWEN_SANDBOX"))
+        _require_no_web_proxy(launch, settings, environment)
+        launch.require_same_connection(environment)
         method = launch.option("--auth-type") or section(settings, "security", "auth").get("selectedType") or "openai"
         if method not in ("openai", "anthropic"):
             raise NotProxiedError(f"its sign-in method is {method}. Use an API key, with OPENAI_BASE_URL.")
@@ -93,6 +97,13 @@ def _read(launch: Launch, defaults: Settings, managed: Settings) -> tuple[Settin
     ]
     from_settings = {name: expanded(value, launch.given) for name, value in section(settings, "env").items()}
     return settings, {**from_settings, **read_dotenv(next(filter(Path.is_file, files), None)), **launch.given}
+
+
+def _require_no_web_proxy(launch: Launch, settings: Settings, environment: Mapping[str, str]) -> None:
+    """It ignores NO_PROXY, so a company's proxy would get the calls that are meant for this machine."""
+    variables = (value for name, value in environment.items() if name.upper() in ("HTTP_PROXY", "HTTPS_PROXY"))
+    if launch.option("--proxy") or settings.get("proxy") or any(variables):
+        raise NotProxiedError("it sends even local calls to its HTTP proxy. Name that proxy in ALL_PROXY alone.")
 
 
 def _redirect(launch: Launch, variable: str, settings: Settings, environment: Mapping[str, str], ours: Settings) -> str:

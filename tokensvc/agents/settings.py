@@ -12,7 +12,7 @@ from typing import Any
 import dotenv.parser
 import json5
 
-from tokensvc.agents.launch import NotProxiedError
+from tokensvc.agents.launch import Launch, NotProxiedError
 
 Settings = dict[str, Any]
 
@@ -92,3 +92,11 @@ def is_trusted(folder: Path, rules_file: Path) -> bool | None:
         if folder.is_relative_to((Path(path).parent if rule == "TRUST_PARENT" else Path(path)).resolve()):
             return rule in ("TRUST_FOLDER", "TRUST_PARENT")
     return None
+
+
+def require_no_sandbox(launch: Launch, settings: Settings, variable: str | None) -> None:
+    """For Gemini CLI and Qwen Code, which can start themselves again in a container."""
+    sandbox = variable or section(settings, "tools").get("sandbox")
+    is_on = sandbox.get("enabled") if isinstance(sandbox, dict) else sandbox not in (None, False, "false", "0")
+    if is_on or launch.has_flag("--sandbox", "-s"):
+        raise NotProxiedError("its sandbox cannot reach a proxy on this machine. Turn that off to use tokensvc.")
