@@ -6,8 +6,11 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.prompts import cached_usage, chat, words
+from tests.proxy.test_fit import limited, loop
+from tests.proxy.test_serve import CHAT, Proxy
+from tests.proxy.upstream import Upstream
 from tests.review.browser import figure
-from tests.servers import Server
+from tests.servers import Server, eventually
 
 TOOLS = [{"type": "function", "function": {"name": "search", "description": words(800)}}]
 
@@ -55,6 +58,29 @@ def test_a_conversation_shows_what_fills_it_and_what_happened(page, server, gate
     expect(page.locator(".concerns li")).to_contain_text(events)
     assert "NaN" not in page.locator("main").inner_html()
     assert page.locator("main img").count() == 0
+
+
+def test_a_fitted_conversation_shows_each_new_cut_once(page, tmp_path):
+    with Upstream() as upstream, Proxy(tmp_path, upstream) as proxy:
+        upstream.script = limited()
+        for steps in range(5, 10):
+            proxy.call(CHAT, "gpt-4o", loop(steps), headers={"x-session-id": "fitted"})
+        eventually(lambda: proxy.http.get("/conversations/fitted").json().get("turn_count") == len(upstream.seen))
+        turns = proxy.http.get("/conversations/fitted").json()["turns"]
+        first, *later = (turn for turn in turns if turn["fitted"])
+        fit = first["fitted"]
+
+        page.goto(f"{proxy.url}/#/conversation?id=fitted")
+
+        events = [
+            f"Turn {first['number']}. The proxy cut the prompt from about {fit['tokens_before']:,} to "
+            f"{fit['tokens']:,} tokens. It cleared or shortened {fit['shortened_messages']} messages.",
+            f"Turn {first['number'] - 1}. The request was too long.",
+        ]
+        expect(page.locator(".concerns li")).to_contain_text(events)
+        expect(page.locator(".concerns li")).to_have_count(2)
+        assert later
+        assert page.locator("main").inner_html().count("Fitted by the proxy") == 1 + len(later)
 
 
 def test_open_pages_follow_a_live_conversation_and_say_when_they_cannot(page, database):
