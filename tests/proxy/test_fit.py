@@ -68,7 +68,7 @@ def messages_of(seen):
 
 
 @pytest.mark.parametrize("format", PATHS)
-@pytest.mark.parametrize("form", ["numbers", "no numbers", "event", "packed event", "success", "413"])
+@pytest.mark.parametrize("form", ["numbers", "no numbers", "event", "packed event", "success", "413", "502"])
 def test_a_tool_loop_goes_on_past_the_window(proxy, upstream, model, format, form):
     def refuse(handler, size):
         error = {"type": "error", "error": {"message": with_numbers(size)}}
@@ -79,6 +79,7 @@ def test_a_tool_loop_goes_on_past_the_window(proxy, upstream, model, format, for
             "event": (200, iter([events[:30], events[30:]]), SSE),
             "packed event": (200, iter([gzip.compress(events)]), [*SSE, ("content-encoding", "gzip")]),
             "success": (200, error),
+            "502": (502, {"detail": with_numbers(size)}),
             "413": (413, b"<html>413 Request Entity Too Large</html>", [("content-type", "text/html")]),
         }
         handler.reply(*replies[form])
@@ -194,6 +195,25 @@ def test_an_edit_that_fails_otherwise_gives_the_refusal(proxy, upstream, model, 
 
     assert reply.status_code == status
     assert ("Something else" if is_passed_on else f"maximum context length is {WINDOW}") in reply.text
+
+
+@pytest.mark.parametrize("is_known", [False, True], ids=["after a refusal", "before one"])
+@pytest.mark.parametrize(
+    ("code", "is_passed_on"), [("rate_limit_exceeded", True), ("overloaded_error", True), ("bad_signature", False)]
+)
+def test_passing_trouble_in_a_stream_is_not_blamed_on_the_edit(proxy, upstream, model, is_known, code, is_passed_on):
+    def script(handler, seen):
+        if b"context window" in seen.body:
+            return handler.stream([{"type": "response.failed", "response": {"error": {"code": code}}}])
+        return limited()(handler, seen)
+
+    upstream.script = script
+    if is_known:
+        proxy.post("/feedback/error", gateway="acme", model=model, error=with_numbers(9000))
+
+    reply = proxy.call("/v1/responses", model, loop(12, "openai-responses"))
+
+    assert (code if is_passed_on else "context_length_exceeded") in reply.text
 
 
 def test_a_gateway_that_refuses_everything_is_not_asked_for_ever(proxy, upstream, model):

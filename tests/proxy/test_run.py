@@ -1,15 +1,23 @@
 import json
 import os
 import pty
+import shlex
+import shutil
 import signal
+import ssl
 import subprocess
 import sys
 
 import pytest
 
-from tests.prompts import chat
+from tests.checks.histories import say
+from tests.programs import require
+from tests.prompts import chat, words
 from tests.proxy.test_fit import WINDOW, limited, loop, refusals
-from tests.proxy.upstream import like_the_provider
+from tests.proxy.upstream import Upstream, like_the_provider
+from tokensvc.agents import agent_started_by
+from tokensvc.cli.run_summary import RouteSummary
+from tokensvc.proxy.totals import RouteTotals
 
 RUN = (sys.executable, "-m", "tokensvc", "run")
 AGENT = """
@@ -122,6 +130,32 @@ def test_with_nothing_to_proxy_it_says_so_first(start):
     assert "Export the one that it reads" in warning
 
 
+def test_a_web_proxy_that_cannot_be_used_does_not_stop_the_command(start):
+    variables = {"OPENAI_BASE_URL": "https://llm.example/v1", "https_proxy": "ftp://proxy.example"}
+
+    output, warning = start("sh", "-c", "echo $OPENAI_BASE_URL", variables=variables).communicate()
+
+    assert output == "https://llm.example/v1\n"
+    assert "runs without the proxy: HTTPS_PROXY" in warning
+
+
+@pytest.mark.parametrize(("variable", "calls"), [("NODE_EXTRA_CA_CERTS", 1), ("UNRELATED", 0)])
+def test_the_certificate_that_an_agent_is_given_is_trusted(start, tmp_path, variable, calls):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    arguments = shlex.split("req -x509 -nodes -newkey rsa:2048 -subj /CN=acme -addext subjectAltName=IP:127.0.0.1")
+    openssl = require(shutil.which("openssl"), "OpenSSL")
+    subprocess.run([openssl, *arguments, "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    context, gateway = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER), Upstream()
+    context.load_cert_chain(certificate, key)
+    gateway.socket = context.wrap_socket(gateway.socket, server_side=True)
+    variables = {"OPENAI_BASE_URL": gateway.url.replace("http", "https"), variable: str(certificate)}
+
+    with gateway:
+        summary_of(start, chat(100), variables=variables)
+
+    assert len(gateway.seen) == calls
+
+
 def test_the_summary_tells_what_was_rescued_and_a_second_run_is_not_refused(start, upstream):
     upstream.script = limited()
 
@@ -163,6 +197,39 @@ def test_the_summary_calls_a_guess_a_guess(start, upstream):
     assert "--window" in summary
     assert "The agent was refused 1 time" in summary
     assert "of the window's" not in summary
+
+
+def test_a_summary_request_is_not_called_a_first_prompt(start, upstream):
+    upstream.script = limited()
+
+    summary = summary_of(
+        start, {"messages": say("openai-chat", "user", f"{words(9000)} generate the <state_snapshot>")}
+    )
+
+    assert "Rescued 1 call" in summary
+    assert "cannot fit" not in summary
+
+
+@pytest.mark.parametrize(("status", "was_refused"), [(429, False), (400, True)])
+def test_the_summary_counts_only_refusals_that_reached_the_agent(start, upstream, status, was_refused):
+    def script(handler, seen):
+        return handler.reply(status, {}) if b"context window" in seen.body else limited()(handler, seen)
+
+    upstream.script = script
+
+    summary = summary_of(start, loop(12), loop(13))
+
+    assert ("The agent was refused 2 times" if was_refused else "2 calls, 1 refused as too long") in summary
+    assert ("The agent was refused" in summary) == was_refused
+
+
+@pytest.mark.parametrize(("window", "is_early"), [(70_000, False), (400_000, True)])
+def test_an_agent_is_not_advised_to_set_the_window_that_it_worked_to(service, window, is_early):
+    totals, route = RouteTotals(summarized_at=[33_000]), service.get_model("m", "acme")
+
+    lines = RouteSummary(totals, route, window, True, agent_started_by("qwen"), window).lines()
+
+    assert ("summarized its history at 33,000" in " ".join(lines)) == is_early
 
 
 def test_the_summary_names_the_cure_for_an_early_compaction(start, upstream, tmp_path):

@@ -79,16 +79,16 @@ def run(
             return Window(*session) if session else None
 
         launch = Launch(list(command), os.environ, scratch, redirects.proxied, find_window)
+        totals: RunTotals = defaultdict(RouteTotals)
+        learner = BackgroundLearner(service, notes.append, totals)
         try:
             _prepare(launch, agent)
+            proxy = Proxy(redirects.upstreams, learner, fitting, fit=fit, translate_errors=translate_errors)
         except (NotProxiedError, InvalidInputError) as error:
             warn(f"tokensvc: {agent.title if agent else command[0]} runs without the proxy: {error}")
             stack.close()
             exit_with(run_to_end(command, os.environ))
 
-        totals: RunTotals = defaultdict(RouteTotals)
-        learner = BackgroundLearner(service, notes.append, totals)
-        proxy = Proxy(redirects.upstreams, learner, fitting, fit=fit, translate_errors=translate_errors)
         variables = launch.variables | redirects.variables() | ({_WINDOW_VARIABLE: str(window)} if window else {})
         with serving_proxy(proxy, listener):
             status = run_to_end(launch.command, {**os.environ, **variables})

@@ -10,6 +10,8 @@ from tokensvc.schemas.replies import ModelInfo
 
 # Agents keep up to a third of a small window free. A summary below half of it comes from a wrong window.
 _EARLY_SHARE = 0.5
+# An agent that knows its window still stops this far below it, for its reserve and its newest step.
+_MAX_KEPT_FREE = 50_000
 
 
 class RouteSummary(NamedTuple):
@@ -74,7 +76,8 @@ class RouteSummary(NamedTuple):
         elif size and not limit and unanswered:
             yield f"A first prompt of about {size:,} tokens cannot fit, and the gateway named no limit. {remedy}"
         elif unanswered:
-            cause = "It had no tools, or too little could be cut." if self.fits else "Leave out --no-fit to rescue it."
+            causes = "The call had no tools, too little could be cut, or the shorter one failed too."
+            cause = causes if self.fits else "Leave out --no-fit to rescue it."
             yield f"The agent was refused {plural(unanswered, 'time')}. {cause}"
         if self.route.sources.max_input_tokens == "guessed" and not self.stated_window:
             yield (
@@ -88,7 +91,8 @@ class RouteSummary(NamedTuple):
         if self.told_window and self.told_window == self._given_limit:
             yield f"{self.agent.title} was told that its window is {self.told_window:,} tokens."
         takes, summarized_at = self._given_limit or self.totals.largest, max(self.totals.summarized_at, default=0)
-        if 0 < summarized_at < _EARLY_SHARE * takes:
+        is_as_told = self.told_window == takes and takes - summarized_at <= _MAX_KEPT_FREE
+        if 0 < summarized_at < _EARLY_SHARE * takes and not is_as_told:
             yield (
                 f"{self.agent.title} summarized its history at {summarized_at:,} tokens, though the gateway takes "
                 f"{takes:,}. Unless you asked it to, {self.agent.setting_for(self.route.model, takes)}."

@@ -25,6 +25,8 @@ TOKEN_HEADER, CLIENT_HEADER = "x-tokensvc-token", "x-tokensvc-client"
 
 _NOT_PASSED_ON = (b"host", b"expect", TOKEN_HEADER.encode(), CLIENT_HEADER.encode())
 _MAX_SETTING_BYTES = 4096
+_TRY_AGAIN = (408, 429, 502, 503, 504, 529)
+_PASSING_TROUBLE = re.compile(r"overloaded|rate.?limit|try again|retry", re.IGNORECASE)
 _split_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
@@ -118,6 +120,16 @@ class Attempt:
         except (NothingToReportError, InvalidInputError):
             return False
         return "error" in outcome or (not self.reply.has_output and stopped_for_context(outcome["usage"]))
+
+    @property
+    def has_failed(self) -> bool:
+        return self.reply.status >= 400 or self.reply.has_error_event
+
+    def invites_retry(self) -> bool:
+        """Such an error says nothing against an edit, and agents try again on it. A refusal would end their task."""
+        if self.reply.status in _TRY_AGAIN or 400 <= self.reply.status < 500:
+            return self.reply.status in _TRY_AGAIN
+        return _PASSING_TROUBLE.search(str((self.reply.outcome() or {}).get("error"))) is not None
 
     def fields(self) -> dict[str, Any]:
         return {

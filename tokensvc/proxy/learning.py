@@ -122,6 +122,8 @@ class BackgroundLearner:
             if fit and attempt.reply.has_output:
                 totals.fits.append(fit)
                 totals.rescued += attempt.is_resend
+            elif fit and attempt.is_resend and attempt.invites_retry() and not attempt.was_refused():
+                totals.refused_calls -= 1  # the agent got this error, and not the refusal
         prompt = parse_request(fields["request"], call.path.format) if totals or call.session else None
         is_step = prompt is not None and _is_step(prompt)
         fields = {**fields, **attempt.exchange().outcome(), "conversation": call.session if is_step else None}
@@ -148,16 +150,17 @@ class BackgroundLearner:
         count, session = self._service.count(**fields), attempt.call.session
         was_refused = attempt.was_refused()
         totals.refusals += was_refused
-        totals.refused_calls += was_refused and not attempt.is_resend
+        totals.refused_calls += was_refused and not (attempt.is_resend and attempt.edited)
         if isinstance(receipt, UsageReceipt):
             totals.note_usage(receipt, count)
         size = (receipt.input_tokens if isinstance(receipt, ErrorReceipt) else None) or count.estimate
         is_opening = not any(message.role == "assistant" for message in prompt.messages)
-        if is_opening and (was_refused or not receipt.accepted):
-            totals.too_long = max(totals.too_long, size)
         if attempt.call.asks_for_summary(prompt):
             totals.note_summary(session)
-        elif _is_step(prompt) and not was_refused:
+            return
+        if is_opening and (was_refused or not receipt.accepted):
+            totals.too_long = max(totals.too_long, size)
+        if _is_step(prompt) and not was_refused:
             totals.note_step(session, size)
 
 

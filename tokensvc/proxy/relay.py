@@ -20,8 +20,6 @@ from tokensvc.proxy.learning import BackgroundLearner
 from tokensvc.proxy.replies import Reply
 
 _NO_SUCH_ENDPOINT = (404, 405, 501)
-# These say nothing against an edit, and agents try again on them. A refusal would end their task.
-_TRY_AGAIN = (408, 429, 502, 503, 504, 529)
 # A refusal with no numbers may take several cuts.
 _MAX_RESENDS = 4
 _OF_THE_BODY = (b"content-length", b"content-encoding", b"content-md5", b"content-digest", b"transfer-encoding")
@@ -95,7 +93,7 @@ class Relay(NamedTuple):
         edited, first_refusal = await self.fitter.before_sending(call, settings), None
         for resends in range(_MAX_RESENDS + 1):
             reply, attempt = await self._attempt(call, edited, holds, is_resend=resends > 0)
-            if not (self.fitter.fits and reply.is_held) or attempt.reply.has_output or reply.status in _TRY_AGAIN:
+            if not (self.fitter.fits and reply.is_held) or attempt.reply.has_output:
                 return reply
             if await asyncio.to_thread(attempt.was_refused):
                 first_refusal = first_refusal or reply
@@ -103,7 +101,7 @@ class Relay(NamedTuple):
                 if smaller is None or smaller.body == (edited and edited.body):
                     break
                 edited = smaller
-            elif edited is None or (reply.status < 400 and not attempt.reply.has_error_event):
+            elif edited is None or not attempt.has_failed or attempt.invites_retry():
                 return reply
             else:
                 cause = f"the upstream answered {reply.status} with an error, which is no overflow"

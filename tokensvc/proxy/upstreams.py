@@ -1,7 +1,10 @@
 """The servers that calls are forwarded to."""
 
+import os
 import re
+import ssl
 from collections.abc import Iterable
+from contextlib import suppress
 from urllib.parse import unquote_to_bytes
 from urllib.request import getproxies, proxy_bypass
 
@@ -39,10 +42,23 @@ class Upstream(Struct, frozen=True):
         url, proxies = httpx2.URL(self.url), getproxies()
         is_direct = is_loopback(url.host) or proxy_bypass(url.host)
         proxy = None if is_direct else proxies.get(url.scheme) or proxies.get("all")
+        certificates = _trusted_certificates()
         try:
-            return httpx2.AsyncHTTPTransport(limits=_LIMITS, proxy=proxy)
+            return httpx2.AsyncHTTPTransport(verify=certificates, limits=_LIMITS, proxy=proxy)
         except (ValueError, ImportError, httpx2.InvalidURL):
             raise InvalidInputError(f"{url.scheme.upper()}_PROXY", "must be an http:// or https:// URL") from None
+
+
+def _trusted_certificates() -> ssl.SSLContext:
+    """With those that the agents are given for a company's gateway. They too go on if such a file is of no use."""
+    try:
+        context = httpx2.create_ssl_context()
+    except OSError:
+        raise InvalidInputError("SSL_CERT_FILE", "must name a file of PEM certificates") from None
+    for path in filter(None, map(os.environ.get, ("NODE_EXTRA_CA_CERTS", "CODEX_CA_CERTIFICATE"))):
+        with suppress(OSError):
+            context.load_verify_locations(path)
+    return context
 
 
 def parse_upstreams(options: Iterable[str]) -> list[Upstream]:

@@ -134,7 +134,12 @@ class Fitting:
         shortened = removed = 0
         if not prompt.uses_tools:
             room = int(DEFAULT_THRESHOLD * min(room, whole.estimate)) if call.was_refused and not lowered_to else room
-            if cut := _with_last_text_cut(History(request, call.format), lambda cut: count(cut).tokens <= room):
+            history = History(request, call.format)
+            cut = _with_last_text_cut(history, lambda cut: count(cut).tokens <= room)
+            # A first refusal cannot tell a hidden prompt from another tokenizer. In the second case this still fits.
+            if cut is None and call.was_refused and not lowered_to:
+                cut = _with_last_text_cut(history, lambda cut: count(cut).raw * whole.estimate <= whole.raw * room)
+            if cut:
                 request, shortened = cut, 1
         elif has_overflowed or whole.tokens > room:
             # The agent may be about to summarize by itself, so until a refusal only the limit itself is a trigger.
