@@ -126,6 +126,7 @@ def prepare(tmp_path, monkeypatch):
         ),
         ("opencode", {}, {"OPENCODE_CONFIG_CONTENT": json.dumps(opencode(URL, name="{env:A}"))}, URL, "{env:A}"),
         ("opencode", {}, {"ANTHROPIC_API_KEY": "k"}, "https://api.anthropic.com/v1", '"baseURL": "PROXY"'),
+        ("opencode", {"project/opencode.json": {**opencode(URL), "plugin": ["any"]}}, {}, URL, '"baseURL": "PROXY"'),
         ("gemini", KEY_CHOSEN, {}, "https://generativelanguage.googleapis.com", "GOOGLE_GEMINI_BASE_URL=PROXY"),
         (
             "gemini",
@@ -191,6 +192,8 @@ def test_a_dotenv_file_is_read_as_people_save_it(prepare, content):
             {"ANTHROPIC_API_KEY": "k"},
             "baseURL",
         ),
+        ("opencode", {".config/opencode/plugins/acme.js": ""}, {"ANTHROPIC_API_KEY": "k"}, "baseURL"),
+        ("opencode", {"project/opencode.json": {"plugin": ["acme-auth"]}}, {"OPENAI_API_KEY": "k"}, "baseURL"),
         ("gemini", {}, {}, "Choose an API key"),
         (
             "gemini",

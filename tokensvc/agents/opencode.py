@@ -45,8 +45,9 @@ class Opencode(Agent):
         settings = merged([_read_files(launch), content, managed])
         ours: list[Settings] = []
         urls = {}
+        may_be_moved = _has_other_sources(launch, settings)
         for provider in {**_BUILT_IN, **section(settings, "provider")}.keys() - section(managed, "provider").keys():
-            if url := _redirect(launch, provider, section(settings, "provider", provider), ours):
+            if url := _redirect(launch, provider, section(settings, "provider", provider), may_be_moved, ours):
                 urls[provider] = url
 
         provider, _, model = str(launch.option("--model", "-m") or settings.get("model") or "").partition("/")
@@ -59,23 +60,30 @@ class Opencode(Agent):
         launch.variables[_CONTENT] = json.dumps(merged([parse_settings(text, _CONTENT), *ours]))
 
 
-def _redirect(launch: Launch, provider: str, entry: Settings, ours: list[Settings]) -> str | None:
+def _redirect(launch: Launch, provider: str, entry: Settings, may_be_moved: bool, ours: list[Settings]) -> str | None:
     """Gives the provider's real URL, if it is known."""
     url, source = section(entry, "options").get("baseURL"), f"provider.{provider}.options.baseURL"
     has_other_urls = any(section(model, "provider").get("api") for model in section(entry, "models").values())
-    if not url and not has_other_urls:
+    if not url and not has_other_urls and not may_be_moved:
         url = entry.get("api")
-    if not url and not has_other_urls and provider in _BUILT_IN and "npm" not in entry:
+    if not url and not has_other_urls and provider in _BUILT_IN and not entry.keys() & {"npm", "api"}:
         variable, own_url, key = _BUILT_IN[provider]
         if launch.given.get(variable, "").strip():
             launch.redirect_set_variables([variable])
             return launch.given[variable].strip()
-        url = own_url if _calls_own_url(launch, provider, entry, key) else None
+        url = own_url if not may_be_moved and _calls_own_url(launch, provider, entry, key) else None
     # It fills in `${NAME}` itself, and signs Bedrock's calls for their host.
     if not url or "${" in str(url) or "bedrock" in f"{provider} {entry.get('npm')}":
         return None
     ours.append({"provider": {provider: {"options": {"baseURL": launch.proxied(str(url), source)}}}})
     return str(url)
+
+
+def _has_other_sources(launch: Launch, settings: Settings) -> bool:
+    """A plugin or a company's own list of models can give a provider a URL, which our `baseURL` would beat."""
+    folders = [_own_folder(launch), *_folders(launch)]
+    has_plugins = "plugin" in settings or any(any(each.glob("plugin*/*.[jt]s")) for each in folders)
+    return bool(has_plugins or launch.given.get("OPENCODE_MODELS_URL") or launch.given.get("OPENCODE_MODELS_PATH"))
 
 
 def _calls_own_url(launch: Launch, provider: str, entry: Settings, key: str) -> bool:
@@ -104,14 +112,23 @@ def _window_settings(launch: Launch, settings: Settings, provider: str, model: s
 
 
 def _read_files(launch: Launch) -> Settings:
-    own = launch.path("XDG_CONFIG_HOME", launch.home / ".config") / "opencode"
+    own = _own_folder(launch)
+    named = [_read_file(launch, Path(path))] if (path := launch.given.get("OPENCODE_CONFIG")) else []
+    layers = [_read_file(launch, own / "config.json"), _read(launch, [own]), *named, _read(launch, _folders(launch))]
+    return merged(layers)
+
+
+def _own_folder(launch: Launch) -> Path:
+    return launch.path("XDG_CONFIG_HOME", launch.home / ".config") / "opencode"
+
+
+def _folders(launch: Launch) -> list[Path]:
+    """Those whose settings beat the user's own, weakest first."""
     skips_project = launch.given.get("OPENCODE_DISABLE_PROJECT_CONFIG", "").lower() in ("1", "true")
     project = [] if skips_project else folders_up(_project_folder(launch), to_repository=True)
     # Unlike the project's own files, of the `.opencode` folders the outermost wins.
     folders = [*reversed(project), *(each / ".opencode" for each in (*project, launch.home))]
-    folders += [Path(extra)] if (extra := launch.given.get("OPENCODE_CONFIG_DIR")) else []
-    named = [_read_file(launch, Path(path))] if (path := launch.given.get("OPENCODE_CONFIG")) else []
-    return merged([_read_file(launch, own / "config.json"), _read(launch, [own]), *named, _read(launch, folders)])
+    return folders + ([Path(extra)] if (extra := launch.given.get("OPENCODE_CONFIG_DIR")) else [])
 
 
 def _project_folder(launch: Launch) -> Path:
