@@ -43,5 +43,7 @@ KINDS: dict[str, Kind] = {
     # These weigh nothing in an estimate.
     "doubt": "opaque",  # one standard deviation of what the prompt holds and the body does not show
     "unread": "opaque",  # tokens under keys that no reader knows
+    "reasoning_parts": "opaque",  # blocks of reasoning that the model still sees, and the body may not show in full
+    "tool_references": "opaque",  # tools that a search has loaded by name
     "server_tools": "opaque",  # tools that the provider runs, and may read more input with
 }

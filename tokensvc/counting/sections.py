@@ -17,6 +17,9 @@ from tokensvc.formats.prompt import digest_of
 from tokensvc.tokenizing import engines
 
 _HELD_INPUT_DOUBT = 10_000
+# A tool that is worth deferring is large. Those in agents' logs take 700 to 1,300 tokens each.
+_UNDEFINED_TOOL_TOKENS = 900
+_UNDEFINED_TOOLS = "A tool search loaded tools that the request does not define, so they were priced at a usual size."
 
 
 class _MessageKey(msgspec.Struct, frozen=True, gc=False):
@@ -42,6 +45,7 @@ def overhead_block(prompt: Prompt, profile: Profile) -> Block:
         "forbids_tools": has_tools and prompt.tool_choice == "none",
         "defers_tools": has_tools and any(tool.deferred for tool in prompt.tools),
         "citations": prompt.cites,
+        "server_tools": prompt.runs_several_passes,  # like a tool's, the later passes read more than the request holds
         "thinking": prompt.thinking == "on" or (prompt.thinking == "default" and profile.rules.thinks),
     }
     tally = Tally(profile)
@@ -54,7 +58,9 @@ def overhead_block(prompt: Prompt, profile: Profile) -> Block:
     if prompt.held_by:
         tally.add("doubt", _HELD_INPUT_DOUBT)
     settings = (prompt.format, prompt.tool_choice, prompt.forced_tool, prompt.thinking, prompt.media_detail)
-    return Block("overhead", "", digest_of((*settings, "citations") if prompt.cites else settings), tally.counts)
+    # Only those that are on join the digest, so that the stored digests of other requests still match.
+    options = [name for name, is_on in (("citations", prompt.cites), ("passes", prompt.runs_several_passes)) if is_on]
+    return Block("overhead", "", digest_of((*settings, *options)), tally.counts)
 
 
 def _shows_tools(prompt: Prompt, profile: Profile) -> bool:
@@ -107,6 +113,10 @@ def message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tu
             yield Block("system", "system", key.digest, counts), warnings
             continue
         message = messages[0]
+        if "tool_references" in counts and not prompt.tools:
+            tokens = _UNDEFINED_TOOL_TOKENS * counts["tool_references"]
+            counts = sum_counts([counts, {"opaque": tokens, "doubt": tokens / 2}])
+            warnings = (*warnings, _UNDEFINED_TOOLS)
         block = Block("messages", message.role, key.digest, counts)
         if (message.tools or message.unread) and not message.is_ignored:
             block = with_unread(_with_tools(block, message, profile), message.unread, profile)

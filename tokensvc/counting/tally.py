@@ -175,6 +175,7 @@ class Tally:
 
     def _reasoning(self, reasoning: Reasoning) -> None:
         self.text(reasoning.text)
+        self.add("reasoning_parts", self._rules.encrypted_rate > 0)
         if reasoning.encrypted:
             self._encrypted(reasoning.encrypted, len(reasoning.text) / 4, "reasoning")
 
@@ -194,6 +195,7 @@ class Tally:
         self.text(text)
         self.add("calls", raw_blocks.is_call(block))
         self.add("results", raw_blocks.is_result(block))
+        self.add("tool_references", block.kind == "tool_reference")
         self.add("doubt", _RAW_BLOCK_DOUBT)
         for ciphertext in encrypted:
             self._encrypted(ciphertext, 0, "content")

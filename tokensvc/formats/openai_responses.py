@@ -74,6 +74,7 @@ class OpenAIResponses(WireFormat):
             reserved_output=body.tokens("max_output_tokens"),
             tool_choice=tool_choice(body.raw.get("tool_choice")),
             forced_tool=forced_tool(body.raw.get("tool_choice")),
+            runs_several_passes=value_at(body.raw, "reasoning.mode") == "pro",
             thinking=thinking_mode(body.raw),
             held_by=held_by,
             reasoning_turns=reasoning_turns(body.raw),

@@ -122,6 +122,7 @@ class Prompt(Struct, frozen=True, gc=False):
     context_window: int | None = None  # when the request itself sets it
     reasoning_turns: int | None = None  # how many of the newest turns keep their reasoning, when the request says
     cites: bool = False  # citations are on
+    runs_several_passes: bool = False  # the model reads the prompt more than once, and usage adds them up
     clearing: Clearing | None = None
     unread: tuple[Unread, ...] = ()  # outside the messages
 
