@@ -53,8 +53,11 @@ def logs(random: Random, characters: int) -> str:
 
 
 def non_english(random: Random, characters: int) -> str:
-    language, space = random.choice(list(_LANGUAGES.items()))
-    words = _words(language)
+    return in_language(random.choice(list(_LANGUAGES)), random, characters)
+
+
+def in_language(language: str, random: Random, characters: int) -> str:
+    words, space = _words(language), _LANGUAGES[language]
 
     def sentence() -> str:
         return space.join(random.choices(words, k=random.randrange(5, 18))) + (". " if space else "。")

@@ -1,3 +1,5 @@
+import re
+from pathlib import Path
 from random import Random
 
 import pytest
@@ -353,7 +355,7 @@ def test_thousands_of_interleaved_conversations_all_anchor(service, seed):
 
 
 def test_a_long_conversation_holds_one_place_among_the_anchors(service, monkeypatch):
-    monkeypatch.setattr("tokensvc.calibration.anchors.MOST_ANCHORS", 3)
+    monkeypatch.setattr("tokensvc.calibration.anchors.MAX_ANCHORS", 3)
     service.report_usage(model=MODEL, request=chat(100, seed="old"), prompt_tokens=107)
     for turns in range(1, 150):
         service.report_usage(model=MODEL, request=chat(*[5] * turns), prompt_tokens=3 + 9 * turns)
@@ -383,3 +385,24 @@ def test_a_wrong_guess_at_encrypted_reasoning_is_no_drift(service):
             service.report_usage(**route, request={"contents": sent}, prompt_tokens=size)
 
     assert service.get_calibration(**route).drift is None
+
+
+def test_an_earlier_turn_that_is_sent_again_keeps_its_own_report(service):
+    service.report_usage(model=MODEL, request=chat(100), prompt_tokens=150)
+    service.report_usages(
+        {"model": MODEL, "request": chat(100, *[5] * n), "prompt_tokens": 200 + 9 * n} for n in range(1, 140)
+    )
+
+    assert count(service, chat(100)).estimate == 150
+
+
+def test_the_worked_example_in_the_docs_is_what_the_service_does(service):
+    page = (Path(__file__).parents[2] / "docs" / "learning.md").read_text("utf-8")
+    rows = re.findall(r"^\| \d\. [^|]+((?:\| [\d,]+ ){4})", page, re.MULTILINE)
+    turns = [chat(*(993, 196, 2796, 196, 3796)[:length]) for length in (1, 3, 5)]
+
+    for row, request in zip(rows, [*turns, *(chat(size, seed=size) for size in (1993, 2993, 4993))], strict=True):
+        *expected, reported = map(int, row.replace(",", "").replace("|", "").split())
+        result = count(service, request)
+        assert [result.raw, result.estimate, result.tokens] == expected
+        service.report_usage(model=MODEL, request=request, prompt_tokens=reported)

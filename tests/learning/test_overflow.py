@@ -337,3 +337,59 @@ def test_a_numberless_refusal_guesses_a_size_that_passed_if_one_is_near(service,
     refuse(service, chat(8000))
 
     assert service.get_model(MODEL).max_input_tokens == limit
+
+
+def test_an_agent_under_a_limit_that_no_error_states_is_refused_ever_more_rarely(service, clock):
+    refused_at, size = [], 0
+    for quarter_hour in range(4 * 24 * 3):
+        size += 1500
+        raw = {"model": MODEL, "raw": size}
+        if size > service.get_model(MODEL).max_input_tokens:
+            size = 0
+        elif size > 10_000:
+            service.report_error(**raw, error=NO_NUMBERS)
+            assert service.get_model(MODEL).max_input_tokens < size
+            refused_at.append(quarter_hour / 4)
+            size = 0
+        else:
+            service.report_usage(**raw, prompt_tokens=size)
+        clock.advance(minutes=15)
+
+    assert len(refused_at) == 3
+    assert refused_at[2] - refused_at[1] > 24
+    assert service.get_model(MODEL).max_input_tokens == 9000
+    clock.advance(days=7)
+    assert service.get_model(MODEL).max_input_tokens == 128_000
+
+
+def test_retries_during_an_outage_do_not_make_a_guess_last(service, clock):
+    for _ in range(4):
+        refuse(service, chat(8000))
+        clock.advance(minutes=1)
+
+    clock.advance(hours=1)
+    assert limits(service, None) == [128_000]
+
+
+def test_refusals_and_successes_narrow_a_guess_and_a_larger_success_ends_it(service, clock):
+    succeed(service, chat(3000))
+    refuse(service, chat(20_000))
+    assert limits(service, None) == [19_006]
+
+    succeed(service, chat(4000, seed=1))
+    refuse(service, chat(16_000, seed=2))
+    assert limits(service, None) == [10_007]
+
+    clock.advance(hours=2)
+    succeed(service, chat(9000, seed=3))
+    assert limits(service, None) == [12_507]
+
+    succeed(service, chat(16_000, seed=4))
+    assert limits(service, None) == [128_000]
+
+
+def test_a_guess_lies_below_the_refused_size_even_after_a_larger_success(service):
+    succeed(service, chat(20_000, seed=1))
+    refuse(service, chat(8000))
+
+    assert limits(service, None) == [7606]

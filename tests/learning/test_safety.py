@@ -96,13 +96,21 @@ def test_the_bound_covers_two_backends_and_the_route_says_what_callers_met(servi
 
 
 @pytest.mark.parametrize("seed", SEEDS)
-def test_running_totals_among_unnamed_callers_widen_no_bound(service, seed):
-    agents = [Agent(service, None, (seed, number), true_size, sum if number == 4 else None) for number in range(5)]
-    for agent in agents * 12:
+@pytest.mark.parametrize("burst", [1, 8])
+@pytest.mark.parametrize("fault", MISREPORTS)
+def test_a_faulty_caller_among_unnamed_ones_moves_no_estimate_and_widens_no_bound(service, fault, burst, seed):
+    good = [Agent(service, None, (seed, number), true_size) for number in range(4)]
+    bad = Agent(service, None, (seed, 4), true_size, MISREPORTS[fault])
+    for agent in good * 3:
         agent.call()
 
-    new = assert_right(service, None)
+    for _ in range(12 if burst == 1 else 4):
+        for agent in [*good, *[bad] * burst]:
+            agent.call()
+        new = assert_right(service, None)
+
     assert new.tokens < 1.2 * new.estimate
+    assert service.get_calibration(MODEL).drift is None
 
 
 def test_what_a_server_tool_read_widens_no_bound_of_a_request_without_one(service):

@@ -6,10 +6,10 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tokensvc.calibration.point import Point
+from tokensvc.calibration.sample import KEPT_PREFIXES
 
-MOST_ANCHORS = 8192
-_MOST_RECENT = 128
-_KEPT_PREFIXES = 4  # so that a request still finds its anchor after the last few messages were rewritten
+MAX_ANCHORS = 8192  # conversations on one route, which take about 2 MB to store
+_BATCH = 128  # near the square root of the above, where copying the recent ones costs as much as settling them
 
 
 class _Index(Struct, frozen=True, dict=True):
@@ -20,6 +20,12 @@ class _Index(Struct, frozen=True, dict=True):
         by_key = {digest: anchor for anchor in self.newest_last for digest, _ in anchor.prefixes}
         return by_key | {_key(anchor, anchor.messages): anchor for anchor in self.newest_last}
 
+    def adding(self, anchor: Point) -> "_Index":
+        index = _Index((*self.newest_last, anchor))
+        # Copying the keys is many times faster than working them out again.
+        vars(index)["by_key"] = self.by_key | _Index((anchor,)).by_key
+        return index
+
 
 class Anchors(Struct, frozen=True):
     """Immutable, so a report copies only the few recent ones. They join the settled ones in batches."""
@@ -29,12 +35,21 @@ class Anchors(Struct, frozen=True):
 
     @classmethod
     def of(cls, newest_last: list[Point]) -> "Anchors":
+        """Only the newest reports keep a place beside their conversation's last, for retries and edited turns."""
         last_turns = {anchor.conversation: anchor for anchor in newest_last}
-        kept = [anchor for anchor in newest_last if last_turns[anchor.conversation] is anchor]
-        return cls(_Index(tuple(kept[-MOST_ANCHORS:])))
+        older = max(0, len(newest_last) - MAX_ANCHORS // 16)
+        kept = [anchor for anchor in newest_last[:older] if last_turns[anchor.conversation] is anchor]
+        kept += newest_last[older:]
+        return cls(_Index(tuple(kept[-MAX_ANCHORS:])))
+
+    def __len__(self) -> int:
+        return len(self.settled.newest_last) + len(self.recent.newest_last)
 
     def all(self) -> list[Point]:
         return [*self.settled.newest_last, *self.recent.newest_last]
+
+    def since(self, number: int) -> "Anchors":
+        return self.of([anchor for anchor in self.all() if anchor.number >= number])
 
     def get(self, key: int) -> Point | None:
         return self.recent.by_key.get(key) or self.settled.by_key.get(key)
@@ -55,10 +70,10 @@ class Anchors(Struct, frozen=True):
     def adding(self, report: Point) -> "Anchors":
         if not report.prefixes:
             return self
-        anchor = replace(report, prefixes=report.prefixes[-_KEPT_PREFIXES:])
-        if len(self.recent.newest_last) >= _MOST_RECENT:
+        anchor = replace(report, prefixes=report.prefixes[-KEPT_PREFIXES:])
+        if len(self.recent.newest_last) >= _BATCH:
             return self.of([*self.all(), anchor])
-        return Anchors(self.settled, _Index((*self.recent.newest_last, anchor)))
+        return Anchors(self.settled, self.recent.adding(anchor))
 
 
 def _key(request: Point, messages: int) -> int:

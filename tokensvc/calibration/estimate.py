@@ -2,12 +2,13 @@
 
 from msgspec import Struct
 
+from tokensvc.calibration.noise import USUAL_TEXT_ERROR
 from tokensvc.calibration.route_state import RouteState
 from tokensvc.calibration.sample import Sample
 from tokensvc.catalog import Profile
 from tokensvc.schemas.replies import Basis
 
-_NARROW_BUDGET_MARGIN, _MOST_BUDGET_MARGIN = 0.02, 0.2
+_MAX_BUDGET_MARGIN = 0.2  # an editor loses more by a smaller budget than by the rare refusal that it prevents
 
 
 class Estimate(Struct, frozen=True, gc=False):
@@ -16,14 +17,15 @@ class Estimate(Struct, frozen=True, gc=False):
     tokens: int
     basis: Basis
     max_input_tokens: int | None
+    left_out: int = 0  # tokens that reports say the gateway adds, but that would leave no room under the limit
 
 
 def estimate_request(
     state: RouteState, profile: Profile, sample: Sample, exact: bool, editor_limit: int | None, client: str, now: int
 ) -> Estimate:
-    prediction = state.predict(sample, profile, client)
-    raw, estimate, margin = round(prediction.raw), round(prediction.estimate), round(prediction.margin)
     limit = state.limit(profile, client, now, editor_limit)
+    prediction = state.predict(sample, profile, client, limit)
+    raw, estimate, margin = round(prediction.raw), round(prediction.estimate), round(prediction.margin)
     room = limit.max_input(sample.reserved_output) if limit else None
 
     basis: Basis = "learned" if state.learner.reports else "exact" if exact else "prior"
@@ -36,15 +38,14 @@ def estimate_request(
         # Whatever the limit is said to be, this request is known to be over it.
         if room is None or estimate + margin <= room:
             room = max(0, min(estimate, round(refusal.estimate)) - 1)
-    return Estimate(raw, estimate, estimate + margin, basis, room)
+    return Estimate(raw, estimate, estimate + margin, basis, room, round(prediction.left_out))
 
 
 def fragment_budget(state: RouteState, profile: Profile, max_input_tokens: int, client: str, now: int) -> int:
     """What an editor's fragments may add up to: the limit less the overhead, and the margin of a prompt that large."""
-    room = max(0.0, max_input_tokens - max(0.0, state.learner.offset(client)))
-    full = state.predict_plain(profile, room, client)
-    margin = min(full.margin / max(full.estimate, 1.0), _MOST_BUDGET_MARGIN)
+    room = max(0.0, max_input_tokens - max(0.0, state.learner.offset(client, max_input_tokens)))
+    full = state.predict_plain(profile, room, client, max_input_tokens)
     # A wide margin must not make the editor cut a prompt that has just been accepted.
     unproven = 1.0 - state.limits.largest_success(now) / max(max_input_tokens, 1)
-    margin = min(margin, max(unproven / 2, _NARROW_BUDGET_MARGIN))
-    return max(0, int(room - margin * max_input_tokens))
+    margin = min(full.margin / max(full.estimate, 1.0), _MAX_BUDGET_MARGIN, max(unproven / 2, USUAL_TEXT_ERROR))
+    return max(0, int(room * (1 - margin)))

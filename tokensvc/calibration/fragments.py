@@ -7,13 +7,10 @@ from msgspec import Struct, structs
 from tokensvc.counting.features import KINDS
 from tokensvc.counting.measure import Counts
 
-MOST_INFLATION = 2.0
-INFLATION_LASTS = 15 * 60_000
-_MOST_INFLATED_CLIENTS = 1000
-_REVISION_STEP = 0.01
-_DIGEST_WORD = 2**32
-# Learned slopes can be odd on text that is unlike all that was reported. Keep the result near the prior.
-_LEAST_FACTOR, _MOST_FACTOR = 0.4, 3.0
+MAX_INFLATION = 2.0  # beyond it, an editor would summarize a history that takes under half of its window
+INFLATION_LASTS = 15 * 60_000  # long enough for an editor to summarize
+_MAX_INFLATED_CLIENTS = 1000  # bounds a route's memory
+_REVISION_STEP = 0.01  # a smaller change is not worth making every editor count again
 
 
 class Inflation(Struct, frozen=True, array_like=True):
@@ -43,7 +40,8 @@ class Fragments(Struct, frozen=True):
     def size(self, counts: Counts, raw: float) -> float:
         if self.weights is None:
             return raw
-        return min(max(weigh(counts, self.weights), _LEAST_FACTOR * raw), _MOST_FACTOR * raw)
+        # Slopes of opposite signs can cancel out on a text that is unlike all that was reported.
+        return max(weigh(counts, self.weights), raw / 3)
 
     def with_weights(self, weights: Counts, prior_weights: Counts, probes: list[Counts]) -> "Fragments":
         """Publish `weights` if they move the count of any of the `probes` by a step."""
@@ -60,7 +58,7 @@ class Fragments(Struct, frozen=True):
         changed = living.pop(client, None) is not None or factor > 1.0
         if factor > 1.0:
             living[client] = Inflation(factor, now)
-        if len(living) > _MOST_INFLATED_CLIENTS:
+        if len(living) > _MAX_INFLATED_CLIENTS:
             del living[next(iter(living))]
         return structs.replace(self, inflations=living, changes=self.changes + expired + changed)
 
@@ -87,4 +85,4 @@ def content_of(counts: Counts, *kinds: str) -> dict[str, float]:
 def round_fairly(size: float, digest: bytes, draw: int = 0) -> int:
     """Round up with a chance equal to the fraction, so that a sum of many fragments is not biased."""
     whole = floor(size + 1e-9)
-    return whole + (size - whole > int.from_bytes(digest[4 * draw : 4 * draw + 4]) / _DIGEST_WORD + 1e-9)
+    return whole + (size - whole > int.from_bytes(digest[4 * draw : 4 * draw + 4]) / 2**32 + 1e-9)

@@ -15,12 +15,10 @@ from tokensvc.schemas.replies import LimitSource
 
 HOUR = 3_600_000
 WEEK = 7 * 24 * HOUR
-_MOST_REFUSALS, _MOST_LIMITS, _MOST_SUCCESSES = 32, 64, 64
-_LEAST_GUESSED_FROM = 1000
-_NEAR_THE_LIMIT = 0.8
-_GUESSED_SHARE = 0.95
-# A bound that is further above the estimate than this says more about the one request than about the route.
-_BELIEVABLE_RATIO = 2.0
+_MAX_KEPT = 64  # of each kind of record, which bounds a route's memory
+_MIN_GUESSED_FROM = 1000  # no model's window is smaller, so such a refusal has another cause
+_NEAR_THE_LIMIT = 0.8  # an estimate can be off by the rest, and an agent loses little by it
+_GUESSED_SHARE = 0.95  # of a refused size, when no success is near it: the least cut that changes anything
 
 
 class Limit(Struct, frozen=True):
@@ -38,12 +36,30 @@ class Limit(Struct, frozen=True):
         return Limit(tighter.source, _least(self.window, other.window), _least(self.input_cap, other.input_cap))
 
 
+class Bracket(Struct, frozen=True):
+    """Where a limit lies that no error states."""
+
+    passed: int
+    refused: int
+    has_passed_since: bool = False  # a call has succeeded since the last refusal, so that was no outage
+
+    @property
+    def is_narrow(self) -> bool:
+        return self.passed >= _NEAR_THE_LIMIT * self.refused
+
+    @property
+    def guess(self) -> int:
+        """Only the lower size is sure to pass. Where that gives up too much, the middle is tried."""
+        return self.passed if self.is_narrow else (self.passed + self.refused) // 2
+
+
 class LearnedLimit(Struct, frozen=True):
     limit: Limit
     at: int
     expires_at: int
     client: str | None = None  # that reported it; the first release did not say
     binds_route: bool = True
+    bracket: Bracket | None = None  # of a guess
 
 
 class Refusal(Struct, frozen=True):
@@ -105,12 +121,17 @@ class Limits(Struct, frozen=True, dict=True):
             return _configured("catalog", profile.context_window, profile.max_input_tokens, profile)
         return Limit("editor", input_cap=editor) if editor else None
 
+    def without_guesses(self) -> "Limits":
+        if not self.learned:
+            return self
+        return replace(self, learned=tuple(each for each in self.learned if each.limit.source != "guessed"))
+
     def max_body_bytes(self, client: str, now: int) -> int | None:
         return next((cap.max_bytes for cap in self.body_caps if cap.client == client and now < cap.at + HOUR), None)
 
     def after_body_cap(self, cap: BodyCap) -> "Limits":
         others = (each for each in self.body_caps if each.client != cap.client)
-        return replace(self, body_caps=(*others, cap)[-_MOST_LIMITS:])
+        return replace(self, body_caps=(*others, cap)[-_MAX_KEPT:])
 
     def largest_success(self, now: int, client: str | None = None) -> int:
         recent = (each for each in self.successes if now < each.at + HOUR and client in (None, each.client))
@@ -130,6 +151,8 @@ class Limits(Struct, frozen=True, dict=True):
 
         def is_disproved(each: LearnedLimit | Refusal) -> bool:
             if isinstance(each, LearnedLimit):
+                if each.bracket:
+                    return success.size >= each.bracket.refused
                 return success.size > each.limit.max_input(reserved_output)
             missing_output = max(0, each.reserved_output - reserved_output)
             refused_size = max(each.estimate, each.least_size or 0)
@@ -146,12 +169,13 @@ class Limits(Struct, frozen=True, dict=True):
         successes = [
             each for each in recent if each.size > success.size or each.at > success.at or each.client != success.client
         ]
-        largest = sorted([*successes, success], key=lambda each: -each.size)[:_MOST_SUCCESSES]
+        largest = sorted([*successes, success], key=lambda each: -each.size)[:_MAX_KEPT]
         # A listing may only repeat a price table. Some servers also let the reply's reserve reach past their window.
         listed = self.listed
         if listed and sent_at >= listed.at and success.size > listed.limit.max_input():
             listed = replace(listed, binds_route=False)
-        learned, refusals = tuple(surviving(self.learned)), tuple(surviving(self.refusals))
+        learned = tuple(_narrowed(each, success) if sent_at >= each.at else each for each in surviving(self.learned))
+        refusals = tuple(surviving(self.refusals))
         return replace(self, learned=learned, refusals=refusals, successes=tuple(largest), listed=listed)
 
     def after_listing(self, listing: Listing) -> "Limits":
@@ -164,49 +188,66 @@ class Limits(Struct, frozen=True, dict=True):
         return replace(self, listed=listed, truncates=listing.truncates)
 
     def after_overflow(self, overflow: Overflow, known: Limit | None, raw: float, estimate: float) -> "Limits":
-        """`raw` and `estimate` are the refused request's, and 0 when it was not sent along."""
+        """`known` is no guess. `raw` and `estimate` are the refused request's, and 0 when it was not sent along."""
         at, sample, client = overflow.at, overflow.sample, overflow.client
         # A log can bring a refusal long after the route has had newer ones.
         if any(each.at > at + HOUR for earlier in (self.learned, self.refusals) for each in earlier):
             return self
         reserved = sample.reserved_output if sample else 0
         output = reserved if overflow.output_tokens is None else overflow.output_tokens
-        limit, least_size, lasts = None, overflow.input_tokens, WEEK
+        learned, least_size, lasts = None, overflow.input_tokens, WEEK
         size = least_size or estimate
         if overflow.limit:
             limit = Limit("stated", **{"window" if overflow.limit_includes_output else "input_cap": overflow.limit})
+            learned = LearnedLimit(limit, at, at + lasts, client)
             least_size = least_size or limit.max_input(output) + 1
         elif size:
-            room = known.max_input(output) if known else None
-            lasts = HOUR
-            # Our own guess is no evidence of a request's size.
-            is_firm = known is not None and known.source != "guessed" and not least_size
-            if room is not None and is_firm and size >= _NEAR_THE_LIMIT * room:
+            room, lasts = known.max_input(output) if known else None, HOUR
+            if room is not None and not least_size and size >= _NEAR_THE_LIMIT * room:
                 least_size = room + 1
-            elif (room is None or size <= room) and size >= _LEAST_GUESSED_FROM:
-                # The limit lies anywhere between the two sizes, and only the lower is sure to pass.
-                passed = self.largest_success(at, client)
-                guess = passed if passed >= _NEAR_THE_LIMIT * size else int(_GUESSED_SHARE * size)
-                limit = Limit("guessed", input_cap=min(guess, room or guess))
-        binds_route = self.largest_success(at) <= (limit.max_input() if limit else least_size or size)
-        limits = self._with_limit(LearnedLimit(limit, at, at + lasts, client, binds_route)) if limit else self
+            elif (room is None or size <= room) and size >= _MIN_GUESSED_FROM:
+                learned = self._guess(round(size), client, at)
+        binds_route = self.largest_success(at) <= (learned.limit.max_input() if learned else least_size or size)
+        limits = self._with_limit(replace(learned, binds_route=binds_route)) if learned else self
         if sample is None:
             return limits
 
-        is_general = least_size is not None and estimate < least_size <= _BELIEVABLE_RATIO * estimate
+        # A bound of over twice the estimate says more about the one request than about the route.
+        is_general = least_size is not None and estimate < least_size <= 2 * estimate
         messages = None if sample.raw is not None else sample.messages.digest
         refusal = Refusal(
             at, sample.head, messages, raw, reserved, estimate, least_size, at + lasts, is_general, client, binds_route
         )
-        return replace(limits, refusals=(*self.refusals, refusal)[-_MOST_REFUSALS:])
+        return replace(limits, refusals=(*self.refusals, refusal)[-_MAX_KEPT:])
+
+    def _guess(self, refused: int, client: str, at: int) -> LearnedLimit:
+        """A first guess lasts an hour. Each refusal that bears it out makes it last a day, and then a week."""
+        earlier = next((each for each in self.learned if each.bracket and each.client == client), None)
+        earlier = earlier if earlier and at < earlier.expires_at + WEEK else None
+        known = earlier.bracket if earlier and earlier.bracket else Bracket(0, refused)
+        refused = min(refused, known.refused)
+        successes = (each.size for each in self.successes if each.client == client and at < each.at + HOUR)
+        bracket = Bracket(max((size for size in (known.passed, *successes) if size < refused), default=0), refused)
+
+        guess, lasts = bracket.passed if bracket.is_narrow else int(_GUESSED_SHARE * refused), HOUR
+        if earlier:
+            tried, lasts = earlier.limit.max_input(), earlier.expires_at - earlier.at
+            guess = bracket.guess if refused <= tried else min(guess, tried)
+            # Retries during an outage say no more than the first refusal did.
+            if known.has_passed_since or at >= earlier.expires_at:
+                lasts = min(24 * lasts, WEEK)
+        return LearnedLimit(Limit("guessed", input_cap=guess), at, at + lasts, client, bracket=bracket)
 
     def _with_limit(self, new: LearnedLimit) -> "Limits":
         """Two clients confirm the higher of their limits. A stated limit outlasts a guess below it."""
         learned = []
         for each in self.learned:
+            is_anothers = each.client not in (None, new.client)
             if new.at >= each.expires_at:
-                continue
-            if each.client not in (None, new.client):
+                # A guess that has ended is remembered, so that the next refusal can bear it out.
+                if is_anothers and each.bracket and new.at < each.expires_at + WEEK:
+                    learned.append(each)
+            elif is_anothers:
                 if each.limit.max_input() <= new.limit.max_input():
                     new = replace(new, binds_route=True)
                 learned.append(
@@ -214,7 +255,16 @@ class Limits(Struct, frozen=True, dict=True):
                 )
             elif (each.limit.source, new.limit.source) == ("stated", "guessed"):
                 learned.append(each)
-        return replace(self, learned=(*learned, new)[-_MOST_LIMITS:])
+        return replace(self, learned=(*learned, new)[-_MAX_KEPT:])
+
+
+def _narrowed(learned: LearnedLimit, success: Success) -> LearnedLimit:
+    """A success below the refused size can only raise a guess."""
+    if learned.bracket is None or success.size >= learned.bracket.refused:
+        return learned
+    bracket = Bracket(max(learned.bracket.passed, success.size), learned.bracket.refused, has_passed_since=True)
+    guess = max(learned.limit.max_input(), bracket.guess)
+    return replace(learned, limit=Limit("guessed", input_cap=guess), bracket=bracket)
 
 
 def _binds(learned: LearnedLimit | Refusal, client: str | None, now: int) -> bool:

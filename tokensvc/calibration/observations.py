@@ -16,6 +16,7 @@ class Report(Struct, frozen=True, tag="report", omit_defaults=True):
     unusable: str | None = None  # why it says nothing about the request's size
     may_be_truncated: bool = False
     only_counted: bool = False  # a count endpoint also answers for a request that would be refused
+    output_tokens: int | None = None  # of its reply, hidden reasoning included
 
 
 class Overflow(Struct, frozen=True, tag="overflow", omit_defaults=True):

@@ -4,18 +4,16 @@ from collections.abc import Sequence
 from operator import mul, sub
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from tokensvc.calibration.sample import Sample, Span
+from tokensvc.calibration.sample import KEPT_PREFIXES, Reply, Sample, Span
 from tokensvc.catalog.fitted import Prior
 from tokensvc.counting.features import KINDS
 
 # What gets a slope beside the content as a whole: markup, and the characters on which tokenizers disagree.
 # Anchors are stored in this order.
 SLOPED_COUNTS = ("messages", "calls", "digits", "line_breaks", "non_ascii", "accented", "han_kana", "hangul", "indic")
-_REWRITTEN_SHARE = 0.005
-_TEXT_IN_RAW = 0.8  # a guess, for a report that sent only `raw`
-_LEAST_SERVER_TOOL_DOUBT = 5000  # how the first release marked a server tool
-
+_REWRITTEN_SHARE = 0.005  # a date or a reminder changes less of a history than this, and another history more
 Vector = tuple[float, ...]
 DigestAndTokens = tuple[int, float]
 
@@ -30,7 +28,7 @@ class Point(Struct, frozen=True, array_like=True, gc=False):
     tools: DigestAndTokens = (0, 0.0)
     system: DigestAndTokens = (0, 0.0)
     prefixes: tuple[DigestAndTokens, ...] = ()
-    doubt: float = 0.0
+    hidden_stddev: float = 0.0  # of the input that its body does not show
     text: float = 0.0
     media: float = 0.0
     has_server_tools: bool = False
@@ -40,13 +38,17 @@ class Point(Struct, frozen=True, array_like=True, gc=False):
     size: int = 0
     number: int = 0  # of its report on the route
     conversation: int = 0  # the number of the conversation's first report
-    jump: int = 0  # 1 or -1 when its size lies above or below what its anchor and odd text can explain
+    excess: float = 0.0  # the sum of its conversation's jumps: how far that lies from the rest of the route
     is_partial: bool = False  # its size holds tools or system text that it does not show
+    is_confirmed: bool = False  # it, or an earlier turn, came in as predicted
+    output_tokens: int = 0  # of its reply
+    reasoning_parts: float = 0.0
+    reasoning: float = 0.0  # tokens of hidden reasoning beyond the guess in `raw`, known from earlier replies
 
     @classmethod
     def of(cls, sample: Sample, prior: Prior) -> "Point":
         if sample.raw is not None:
-            return cls(sample.raw, (sample.raw, *[0.0] * len(SLOPED_COUNTS)), text=_TEXT_IN_RAW * sample.raw)
+            return cls(sample.raw, (sample.raw, *[0.0] * len(SLOPED_COUNTS)), text=sample.raw)
         counts, raw, text = sample.counts, 0.0, 0.0
         for name, count in counts.items():
             tokens = prior.weights.get(name, 0.0) * count
@@ -64,11 +66,12 @@ class Point(Struct, frozen=True, array_like=True, gc=False):
             counts.get("doubt", 0.0),
             text,
             media,
-            "server_tools" in counts or sample.tools.counts.doubt > _LEAST_SERVER_TOOL_DOUBT,
+            "server_tools" in counts,
             counts.get("unread", 0.0),
             "has_tools" in counts,
             "has_schema" in counts,
             is_partial=sample.is_partial,
+            reasoning_parts=counts.get("reasoning_parts", 0.0),
         )
 
     @property
@@ -85,9 +88,12 @@ class Point(Struct, frozen=True, array_like=True, gc=False):
 
     def seems_to_extend(self, earlier: "Point") -> bool:
         """By sizes alone, for agents that rewrite a date or a reminder in an early message."""
-        tokens = earlier.prefixes[-1][1] if earlier.prefixes else 0.0
-        is_near = (abs(own - tokens) < _REWRITTEN_SHARE * tokens for _, own in self.prefixes[:-1])
-        return self.head == earlier.head and any(is_near)
+        if self.head != earlier.head or not earlier.prefixes:
+            return False
+        added = round(self.vector[1] - earlier.vector[1])  # messages
+        tokens = earlier.prefixes[-1][1]
+        is_kept = 0 < added < min(len(self.prefixes), KEPT_PREFIXES)
+        return is_kept and abs(self.prefixes[-1 - added][1] - tokens) < _REWRITTEN_SHARE * tokens
 
     def shared_with(self, other: "Point") -> float:
         """Messages count even when the system text before them changed, as agents rewrite it every turn."""
@@ -95,9 +101,42 @@ class Point(Struct, frozen=True, array_like=True, gc=False):
         messages = next((tokens for digest, tokens in reversed(self.prefixes) if digest in theirs), 0.0)
         return messages + self.tools[1] * (self.tools == other.tools) + self.system[1] * (self.system == other.system)
 
+    def beyond(self, other: "Point") -> Vector:
+        return tuple(map(sub, self.vector, other.vector))
+
+    def differs_by(self, other: "Point") -> float:
+        """The tokens that only one of the two holds."""
+        return self.content + other.content - 2 * self.shared_with(other)
+
+    def hidden_stddev_from(self, other: "Point") -> float:
+        """What a later turn hides is mostly what the earlier one hid, and that cancels out."""
+        if self.extends(other):
+            return abs(self.hidden_stddev - other.hidden_stddev) + max(0.0, other.reasoning - self.reasoning) / 2
+        return max(self.hidden_stddev, other.hidden_stddev)
+
+    def with_reasoning(self, anchor: "Point", reply: Reply | None, prior: Prior, slopes: Vector) -> "Point":
+        """A reply's output tokens, less what the next request shows of that reply, are its hidden reasoning."""
+        new_parts, hidden = 0.0, 0.0
+        if reply and reply.answers == anchor.messages:
+            shown, guess = Point.of(Sample("", 0, reply.counts), prior), reply.counts.get("opaque", 0.0)
+            new_parts, hidden = shown.reasoning_parts, anchor.output_tokens - shown.counted(slopes)
+            # The count may be of another reply to the same request or, in some logs, of a stream's first event.
+            is_this_replys = anchor.output_tokens > shown.text + guess / 2 and not (
+                guess and hidden > 2 * guess + shown.hidden_stddev
+            )
+            hidden = max(hidden, -guess) if is_this_replys else 0.0
+        # Many models drop their earlier reasoning at the user's next message.
+        is_kept = self.reasoning_parts >= anchor.reasoning_parts + new_parts and self.extends(anchor)
+        reasoning = hidden + anchor.reasoning * is_kept
+        return replace(self, reasoning=reasoning) if reasoning else self
+
+    def counted(self, slopes: Vector) -> float:
+        """Its size without any offset."""
+        return self.raw + self.reasoning + dot(self.vector, slopes)
+
     def offset(self, slopes: Vector) -> float:
         """What is left of its size once the slopes have been applied."""
-        return self.size - self.raw - dot(self.vector, slopes)
+        return self.size - self.counted(slopes)
 
 
 def part_of(span: Span) -> DigestAndTokens:
@@ -106,19 +145,3 @@ def part_of(span: Span) -> DigestAndTokens:
 
 def dot(first: Sequence[float], second: Sequence[float]) -> float:
     return float(sum(map(mul, first, second)))
-
-
-class Step(Struct, frozen=True, array_like=True, gc=False):
-    """The difference between two reports. Whatever both hide cancels out."""
-
-    vector: Vector
-    surplus: float  # the growth in reported size, less the growth in `raw`
-    number: int  # of the earlier report
-
-    @classmethod
-    def between(cls, earlier: Point, later: Point) -> "Step":
-        surplus = later.size - earlier.size - (later.raw - earlier.raw)
-        return cls(tuple(map(sub, later.vector, earlier.vector)), surplus, earlier.number)
-
-    def miss(self, slopes: Vector) -> float:
-        return self.surplus - dot(self.vector, slopes)

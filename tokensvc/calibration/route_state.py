@@ -5,21 +5,22 @@ from math import ceil
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tokensvc.calibration.fragments import MOST_INFLATION, Fragments, content_of, weigh
-from tokensvc.calibration.learner import Learner, Prediction
+from tokensvc.calibration.drift import Change, SuspectedDrift
+from tokensvc.calibration.fragments import MAX_INFLATION, Fragments, content_of, weigh
+from tokensvc.calibration.judgement import Prediction, Verdict, Window, judge
+from tokensvc.calibration.learner import Learner
 from tokensvc.calibration.limits import Limit, Limits, Success
+from tokensvc.calibration.noise import BOUND_STDDEVS
 from tokensvc.calibration.observations import BodyCap, Listing, Observation, Outcome, Overflow, Override, Report, Reset
 from tokensvc.calibration.point import SLOPED_COUNTS, Point
 from tokensvc.calibration.sample import Sample, Span
 from tokensvc.calibration.scorecard import Score, Scorecard
-from tokensvc.calibration.verdict import Verdict, judge_size, why_not_a_size
 from tokensvc.catalog import Prior, Profile
 from tokensvc.counting.measure import Counts
 from tokensvc.schemas.replies import Drift
 
 _PLAIN_TEXT: Counts = {"text": 1000.0}
-_TEXT_MIX_FADE = 0.9
-_MOST_ABOVE_ROUTE = 1.02
+_TEXT_MIX_FADE = 0.9  # so that the last ten or so reports say what text a route sees
 
 
 class RouteState(Struct, frozen=True):
@@ -36,17 +37,19 @@ class RouteState(Struct, frozen=True):
     def knows_prefix(self, digest: int) -> bool:
         return self.learner.anchors.get(digest) is not None or digest in self.limits.refused_prefixes
 
-    def predict(self, sample: Sample, profile: Profile, client: str) -> Prediction:
-        prior = profile.prior(sample.format)
-        return self.learner.predict(Point.of(sample, prior), prior, client)
+    def predict(self, sample: Sample, profile: Profile, client: str, limit: Limit | None = None) -> Prediction:
+        prior, max_input = profile.prior(sample.format), limit.max_input() if limit else None
+        return self.learner.predict(Point.of(sample, prior), prior, client, max_input, sample.reasoned_reply)
 
-    def predict_plain(self, profile: Profile, raw: float, client: str | None = None) -> Prediction:
+    def predict_plain(
+        self, profile: Profile, raw: float, client: str | None = None, max_input: int | None = None
+    ) -> Prediction:
         """For one new message of this size, like the requests and the text that the route has lately seen."""
         mix, prior = self.text_mix if self.text_mix.get("text") else _PLAIN_TEXT, profile.prior(None)
         scale = raw / (weigh(mix, prior.weights) or 1.0)
         counts = {name: count * scale for name, count in mix.items()}
         sample = Sample("", 0, counts, prefixes=(Span.of(0, counts),))
-        return self.learner.predict(Point.of(sample, prior), prior, client, use_anchors=False)
+        return self.learner.predict(Point.of(sample, prior), prior, client, max_input)
 
     def weights(self, prior: Prior) -> dict[str, float]:
         """Tokens for each unit of each count once the slopes are applied."""
@@ -93,9 +96,9 @@ class RouteState(Struct, frozen=True):
         inflation = self.fragments.inflation(client, at)
         if inflation and sent_at >= inflation.at:
             state = replace(state, fragments=state.fragments.with_inflation(client, 1.0, at))
-        state, outcome, believed_size = state._learn_size(report, profile)
-        if believed_size:
-            success, reserved_output = Success(at, believed_size, client), report.sample.reserved_output
+        state, outcome, proven_size = state._learn_size(report, profile)
+        if proven_size:
+            success, reserved_output = Success(at, proven_size, client), report.sample.reserved_output
             state = replace(
                 state, limits=state.limits.after_success(success, outcome.raw or 0, reserved_output, sent_at)
             )
@@ -109,7 +112,7 @@ class RouteState(Struct, frozen=True):
                 state, outcome, _ = self._learn_size(Report(at, sample, client, None, overflow.input_tokens), profile)
             prediction = state.predict(sample, profile, client)
             raw, estimate = prediction.raw, round(prediction.estimate)
-        known = self.limit(profile, client, at, overflow.editor_limit)
+        known = self._known_limit(profile, client, at, overflow.editor_limit)
         state = replace(state, limits=state.limits.after_overflow(overflow, known, raw, estimate))
         inflation = state._inflation_for(overflow, profile)
         state = replace(
@@ -134,55 +137,79 @@ class RouteState(Struct, frozen=True):
             return 1.0
         # Rounding can cost each fragment a token.
         needed = (budget + 1 + overflow.fragments) / size
-        return min(max(ceil(needed * 10_000) / 10_000, 1.0), MOST_INFLATION)
+        return min(max(ceil(needed * 10_000) / 10_000, 1.0), MAX_INFLATION)
 
     def _learn_size(self, report: Report, profile: Profile) -> tuple["RouteState", Outcome, int | None]:
-        """The last is the size that the request can be trusted to have had."""
+        """Predict, judge, learn. The last result is the size that the report proves the gateway to take."""
         sample, size, client = report.sample, report.prompt_tokens, report.client
-        prior = profile.prior(sample.format)
-        point = replace(Point.of(sample, prior), size=size or 0)
-        prediction = self.learner.predict(point, prior, client)
-        raw, predicted = round(point.raw), round(prediction.estimate)
-        bound = predicted + round(prediction.margin)
-        state, believed_size, drift = self, None, None
-
-        if not size or report.unusable:
-            verdict = Verdict.UNUSABLE
-        elif not sample.was_measured_with(profile):
-            verdict = Verdict.OTHER_PROFILE
-        elif not_a_size := why_not_a_size(point, prediction, report.may_be_truncated):
-            verdict = not_a_size
-        else:
-            learner = self.learner.learn(point, prediction, prior, client, report.at)
-            learner, change = (not sample.is_partial and learner.after_drift(report.at)) or (learner, None)
-            of_route = learner.predict(point, prior, None, use_anchors=False)
-            verdict = judge_size(point, of_route, client in learner.dissenters)
-            score = Score.of(size, raw, predicted, bound)._replace(
-                has_media=point.media > 0, client=client, above_route=size / max(of_route.estimate, 1.0) - 1
+        prior, limit = profile.prior(sample.format), self.limit(profile, client, report.at)
+        prediction = self.predict(sample, profile, client, limit)
+        raw, predicted = round(prediction.raw), round(prediction.estimate)
+        outcome = Outcome(False, report.unusable, size, raw, predicted, predicted + round(prediction.margin))
+        if not size or report.unusable or not sample.was_measured_with(profile):
+            reason = report.unusable or (Verdict.OTHER_PROFILE if size else Verdict.UNUSABLE).value
+            return (
+                replace(self, scorecard=self.scorecard.with_report(False, None)),
+                replace(outcome, reason=reason),
+                None,
             )
-            scorecard = self.scorecard if sample.is_partial else self.scorecard.with_score(score)
-            state = replace(self, learner=learner, scorecard=scorecard)._with_text_of(sample, verdict, profile)
-            drift = None if change is None else self._drift_to(state, change, report.at, profile)
-            if verdict is Verdict.BELIEVED:
-                believed_size = min(size, round(_MOST_ABOVE_ROUTE * of_route.estimate))
 
-        is_believed = verdict is Verdict.BELIEVED
-        outcome = Outcome(is_believed, report.unusable or verdict.value, size, raw, predicted, bound, drift=bool(drift))
-        return replace(state, scorecard=state.scorecard.with_report(is_believed, drift)), outcome, believed_size
+        known = self._known_limit(profile, client, report.at)
+        truncates = report.may_be_truncated or self.limits.truncates or profile.truncates
+        window = Window(known.max_input() if known else None, truncates)
+        judgement = judge(report, self.learner.reports + 1, prediction, self.learner.slopes, window)
+        learner, change = self.learner.learn(judgement, prediction, prior)
+        verdict = Verdict.ACCEPTED if change else judgement.verdict
+        is_accepted = verdict is Verdict.ACCEPTED
+        state = replace(self, learner=learner)._with_text_of(sample, is_accepted, profile)
+        state, drift = self._flagging(state, change, report.at, profile)
 
-    def _with_text_of(self, sample: Sample, verdict: Verdict, profile: Profile) -> "RouteState":
+        # A conversation or a client can agree with its own wrong reports, so a proof needs the route's word too.
+        of_route = self.learner.predict(prediction.request, prior, None, None)
+        proven_size = min(size, round(of_route.estimate + BOUND_STDDEVS * of_route.stddev)) if is_accepted else None
+        scorecard = self.scorecard.with_report(is_accepted, drift)
+        if verdict.is_a_size and not sample.is_partial:
+            score = Score.of(size, raw, predicted, outcome.bound or 0)._replace(
+                has_media="media" in sample.counts, client=client, above_route=size / max(of_route.estimate, 1.0) - 1
+            )
+            scorecard = scorecard.with_score(score)
+        outcome = replace(outcome, accepted=is_accepted, reason=verdict.value or None, drift=drift is not None)
+        return replace(state, scorecard=scorecard), outcome, proven_size
+
+    def _known_limit(self, profile: Profile, client: str, now: int, editor_limit: int | None = None) -> Limit | None:
+        """Our own guess is no evidence of a request's size."""
+        return self.limits.without_guesses().in_force(self.override, profile, editor_limit, client, now)
+
+    def _with_text_of(self, sample: Sample, is_accepted: bool, profile: Profile) -> "RouteState":
         mix, prior = self.text_mix, profile.prior(None)
-        if verdict is Verdict.BELIEVED:
+        if is_accepted:
             text = content_of(sample.counts, "text")
             mix = {name: _TEXT_MIX_FADE * mix.get(name, 0.0) + text.get(name, 0.0) for name in text | mix}
         fragments = self.fragments.with_weights(self.weights(prior), prior.weights, [_PLAIN_TEXT, mix])
         return replace(self, text_mix=mix, fragments=fragments)
 
-    def _drift_to(self, after: "RouteState", change: float, at: int, profile: Profile) -> Drift:
+    def _flagging(
+        self, after: "RouteState", change: Change | None, at: int, profile: Profile
+    ) -> tuple["RouteState", Drift | None]:
+        """Anchors from before a drift are dropped, because their sizes no longer hold."""
+        learner, suspected = after.learner, after.learner.suspected
+        if change and change.may_be_drift:
+            suspected = SuspectedDrift(change.reports[0].report.number, self._drift_to(after, change, at, profile))
+        if suspected is None:
+            return after, None
+        if not ((change and change.is_proven) or suspected.is_borne_out(learner.recent)):
+            is_recent = suspected.since >= learner.recent[0].report.number
+            return replace(after, learner=replace(learner, suspected=suspected if is_recent else None)), None
+        learner = replace(learner, suspected=None, anchors=learner.anchors.since(suspected.since))
+        return replace(after, learner=learner), replace(suspected.drift, at=at)
+
+    def _drift_to(self, after: "RouteState", change: Change, at: int, profile: Profile) -> Drift:
         factors = self.factor(profile), after.factor(profile)
         offsets = round(self.learner.offset()), round(after.learner.offset())
+        excess = sum(each.report.excess for each in change.reports)
+        share = excess / max(sum(each.report.size for each in change.reports) - excess, 1.0)
         what = (
-            f"reports came in {change:+.1%} from the estimate: "
+            f"reports came in {share:+.1%} from the estimate: "
             f"factor {factors[0]:.2f} to {factors[1]:.2f}, offset {offsets[0]:,} to {offsets[1]:,}"
         )
         return Drift(at, what, *factors, *offsets)

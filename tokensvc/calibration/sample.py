@@ -12,8 +12,8 @@ from tokensvc.formats import Format
 
 _MODULUS = 2**61 - 1
 _MULTIPLIER = 0x1B873593CC9E2D51
-_NEWEST_PREFIXES = 3
-_MOST_KNOWN_PREFIXES = 4
+# A request still finds its conversation after the last three messages were rewritten.
+KEPT_PREFIXES = 4
 
 
 class SpanCounts(NamedTuple):
@@ -39,6 +39,13 @@ class Span(Struct, frozen=True, array_like=True, gc=False):
         return cls(digest, SpanCounts._make(map(counts.get, SpanCounts._fields, repeat(0.0))))
 
 
+class Reply(Struct, frozen=True, array_like=True, gc=False):
+    """The model's last reply, as a later request repeats it."""
+
+    answers: int  # the digest of the messages before it
+    counts: dict[str, float]
+
+
 class Sample(Struct, frozen=True, omit_defaults=True, gc=False):
     tokenizer: str
     version: int
@@ -54,6 +61,7 @@ class Sample(Struct, frozen=True, omit_defaults=True, gc=False):
     tokenizer_version: str = ""
     chosen_family: str = ""
     is_partial: bool = False  # it comes from a log that lacks its tools or system text
+    reasoned_reply: Reply | None = None  # only if the model still sees that reply's reasoning
 
     @classmethod
     def of_raw(cls, raw: int, profile: Profile) -> "Sample":
@@ -98,9 +106,9 @@ def take_sample(
     chain = _chain(messages)
     known = [length for length, digest in enumerate(chain, 1) if is_known(digest)]
     lengths = {
-        *known[-_MOST_KNOWN_PREFIXES:],
+        *known[-KEPT_PREFIXES:],
         *(1 << power for power in range(len(messages).bit_length())),
-        *range(max(1, len(messages) - _NEWEST_PREFIXES + 1), len(messages) + 1),
+        *range(max(1, len(messages) - KEPT_PREFIXES + 2), len(messages) + 1),
     }
 
     counts: dict[str, float] = {}
@@ -129,7 +137,20 @@ def take_sample(
         reserved_output=reserved_output,
         tokenizer_version=profile.vocabulary.version,
         chosen_family=profile.chosen_family,
+        reasoned_reply=_reasoned_reply(messages, chain) if "reasoning_parts" in counts else None,
     )
+
+
+def _reasoned_reply(messages: list[Block], chain: list[int]) -> Reply | None:
+    """One reply can be several messages in a row: its reasoning, its text and each of its calls."""
+    end = len(messages)
+    while end and messages[end - 1].label != "assistant":
+        end -= 1
+    start = end
+    while start and messages[start - 1].label == "assistant":
+        start -= 1
+    counts = add_counts({}, messages[start:end])
+    return Reply(chain[start - 1], counts) if start and "reasoning_parts" in counts else None
 
 
 def add_counts(total: dict[str, float], blocks: Iterable[Block]) -> dict[str, float]:

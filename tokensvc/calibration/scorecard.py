@@ -7,7 +7,7 @@ from msgspec import Struct, structs
 
 from tokensvc.schemas.replies import Drift
 
-RECENT_SCORES = 100
+RECENT_REPORTS = 100  # enough to see a miss that comes once in a hundred calls
 
 
 class Score(NamedTuple):
@@ -36,7 +36,7 @@ class Scorecard(Struct, frozen=True):
     recent: tuple[Score, ...] = ()
 
     def with_score(self, score: Score) -> "Scorecard":
-        return structs.replace(self, recent=(*self.recent, score)[-RECENT_SCORES:])
+        return structs.replace(self, recent=(*self.recent, score)[-RECENT_REPORTS:])
 
     def with_report(self, is_believed: bool, drift: Drift | None) -> "Scorecard":
         samples, set_aside = self.samples + is_believed, self.set_aside + (not is_believed)

@@ -1,106 +1,159 @@
 """How a gateway's count grows with the content, fitted to differences between reports."""
 
-from collections.abc import Mapping, Sequence
-from itertools import accumulate
+from collections.abc import Sequence
+from math import hypot
+from typing import Any
 
 import numpy as np
 from msgspec import Struct
+from msgspec.structs import replace
+from numpy.typing import NDArray
 
-from tokensvc.calibration.point import SLOPED_COUNTS, Point, Step, Vector, dot
+from tokensvc.calibration.noise import BOUND_STDDEVS, JUMP_WEIGHT, NOISE_TOKENS, USUAL_TEXT_ERROR
+from tokensvc.calibration.point import SLOPED_COUNTS, Point, Vector, dot
 
 NO_SLOPES: Vector = (0.0,) * (1 + len(SLOPED_COUNTS))
-# Outside these a ratio is no tokenizer's, but a sum or a truncation.
-LEAST_RATIO, MOST_RATIO = 0.5, 2.0
-# Evidence is weighed in tokens. The slopes stay until it outweighs this, which no single step can.
-_PRIOR_WEIGHT = 2500.0
-_MOST_STEP_WEIGHT, _VOTING_WEIGHT = 2400.0, 800.0
-_SMALLEST_STEP = 10.0
-_MOST_MARKUP = 100.0
-_MOST_STEPS = 48
-_MOST_DISAGREEMENT = 0.04
-# How far each slope is expected to lie from the median ratio: one standard deviation, in tokens for each unit.
-_SPREADS = np.array([0.05, 3.0, 10.0, 0.3, 0.2, 0.08, 0.6, 0.25, 0.3, 0.5])
-_IS_MARKUP = np.array([name in ("messages", "calls") for name in ("content", *SLOPED_COUNTS)])
-_FULL_WEIGHT = 10000.0
-_FRAMING_NOISE = 5.0
-# One for each round. The first are lenient, or a kind of text that costs more would be taken for outliers.
-_TOLERANCES = (0.1, 0.05, 0.03, 0.03)
-_LEAST_ERROR = 0.003
+# How far a gateway may lie from the prior: one standard deviation, in tokens for each unit of a Point's vector.
+# Tokenizers agree on English to about a tenth, and on other scripts hardly at all: a small vocabulary spends up to
+# a token on each byte of them.
+PRIOR_STDDEVS: Vector = (0.1, 3.0, 10.0, 0.3, 0.2, 0.2, 0.5, 0.5, 0.5, 0.5)
+_PRIOR_VARIANCES = np.square(PRIOR_STDDEVS)
+_MAX_STEPS = 64  # several for each slope
+_MAX_CALLER_VOTES = 3.0  # against the prior's one, so a caller can teach a route alone but cannot outvote two others
+_MARKUP_STDDEV = 2.0  # tokens by which a turn's markup varies, even with the right tokenizer
+
+Caller = str | int  # a client's name or, where none is given, a conversation's number
+Numbers = NDArray[np.floating[Any]]
+
+
+class Step(Struct, frozen=True, array_like=True, gc=False):
+    """The difference between two reports. Whatever both hide cancels out."""
+
+    vector: Vector
+    surplus: float  # the growth in reported size, less the growth by the prior
+    new: float  # tokens that only one of the two holds
+    hidden_stddev: float  # of what does not cancel out
+    number: int  # of the later report
+    caller: Caller
+    weight: float = 1.0
+
+    @classmethod
+    def between(cls, earlier: Point, later: Point, caller: Caller) -> "Step":
+        hidden = hypot(
+            later.hidden_stddev_from(earlier),
+            later.media - earlier.media,
+            later.reasoning - earlier.reasoning,
+            NOISE_TOKENS * ((later.head, later.settings) != (earlier.head, earlier.settings)),
+        )
+        surplus = later.offset(NO_SLOPES) - earlier.offset(NO_SLOPES)
+        vector = later.beyond(earlier)
+        return cls(vector, surplus, max(later.differs_by(earlier), abs(vector[0])), hidden, later.number, caller)
+
+    @property
+    def noise(self) -> float:
+        """The miss that is to be expected even with the right slopes."""
+        return hypot(_MARKUP_STDDEV, self.hidden_stddev, USUAL_TEXT_ERROR * self.new)
+
+    @property
+    def is_plausible(self) -> bool:
+        """For some tokenizer, whatever this route has learned so far."""
+        return abs(self.surplus) < BOUND_STDDEVS * Slopes().stddev(self.vector)
+
+    def miss(self, slopes: Vector) -> float:
+        return self.surplus - dot(self.vector, slopes)
+
+    def scaled(self, ratio: float) -> "Step":
+        return replace(self, surplus=ratio * (self.vector[0] + self.surplus) - self.vector[0])
 
 
 class Slopes(Struct, frozen=True):
     values: Vector = NO_SLOPES  # tokens to add to the prior's, for each unit of a Point's vector
-    error: float | None = None  # the relative standard deviation of a step, once there are enough of them
+    text_error: float | None = None  # the relative standard deviation of new text, once steps have shown it
+    covariance: tuple[Vector, ...] = ()  # of the values; empty while it is the prior's
+
+    @property
+    def is_measured(self) -> bool:
+        return bool(self.covariance) and self.covariance[0][0] < (PRIOR_STDDEVS[0] / 2) ** 2
+
+    def stddev(self, vector: Vector) -> float:
+        """How many tokens of a difference could be down to slopes that are not yet known."""
+        if not self.covariance:
+            return hypot(*(count * stddev for count, stddev in zip(vector, PRIOR_STDDEVS, strict=True)))
+        variance = sum(count * dot(row, vector) for count, row in zip(vector, self.covariance, strict=True) if count)
+        return float(max(variance, 0.0) ** 0.5)
 
     def foresaw(self, step: Step) -> bool:
-        return abs(step.miss(self.values)) < _FRAMING_NOISE + 2 * (self.error or 0.0) * abs(step.vector[0])
+        return hypot(step.miss(self.values), self.stddev(step.vector)) < step.noise
 
-
-def step_between(earlier: Point, later: Point) -> Step | None:
-    """None unless the difference is text that both reports show."""
-    step = Step.between(earlier, later)
-    growth = abs(step.vector[0])
-    doubt = abs(later.doubt - earlier.doubt) if later.extends(earlier) else later.doubt + earlier.doubt
-    is_plain = growth >= max(_SMALLEST_STEP, 10 * doubt) and later.media == earlier.media
-    if is_plain and (abs(step.surplus) < _MOST_MARKUP or LEAST_RATIO <= _ratio(step, NO_SLOPES) <= MOST_RATIO):
-        return step
-    return None
+    def scaled(self, ratio: float) -> "Slopes":
+        overall, *others = (ratio * value for value in self.values)
+        return Slopes((overall + ratio - 1, *others), self.text_error)
 
 
 def with_step(steps: Sequence[Step], step: Step) -> tuple[Step, ...]:
-    """The lightest of the older half makes room, so that small steps do not push out large ones."""
+    """A caller that holds over half of the steps makes room itself, so a burst cannot push out the others'.
+    Of the older half, the smallest goes."""
     kept = [*steps, step]
-    if len(kept) > _MOST_STEPS:
-        kept.remove(min(kept[: _MOST_STEPS // 2], key=lambda old: min(_weight(old), _PRIOR_WEIGHT / 4)))
-    return tuple(kept)
+    if len(kept) > _MAX_STEPS:
+        own = [each for each in kept if each.caller == step.caller]
+        yielding = own if 2 * len(own) > _MAX_STEPS else kept
+        large = NOISE_TOKENS / PRIOR_STDDEVS[0]  # from this size on, the oldest goes
+        kept.remove(min(yielding[: len(yielding) // 2], key=lambda old: min(abs(old.vector[0]), large)))
+    return tuple(kept[-_MAX_STEPS:])
 
 
-def has_weight(steps: Sequence[Step]) -> bool:
-    return any(total >= _VOTING_WEIGHT for total in accumulate(map(_weight, steps)))
-
-
-def dissenters(steps: Mapping[str, Sequence[Step]], slopes: Slopes, is_active: Mapping[str, bool]) -> list[str]:
-    """The clients whose steps disagree with the median client's. `is_active` names those that vote.
-    A tie goes to the one that is still reporting, then to the prior."""
-    if len(steps) < 2:
-        return []
-    ratios = {
-        client: _median([_ratio(step, slopes.values) for step in own], list(map(_weight, own)))
-        for client, own in steps.items()
-    }
-    ranked = sorted(is_active, key=ratios.__getitem__)
-    middle = ranked[(len(ranked) - 1) // 2], ranked[len(ranked) // 2]
-    leader = min(middle, key=lambda client: (not is_active[client], abs(ratios[client] * (1 + slopes.values[0]) - 1)))
-    most = _MOST_DISAGREEMENT + min(slopes.error or 0.0, _MOST_DISAGREEMENT)
-    return [client for client, ratio in ratios.items() if abs(ratio / ratios[leader] - 1) > most]
-
-
-def fit_slopes(steps: Sequence[Step], start: Vector) -> Slopes:
-    """The median ratio to `start`, then a robust regression around it for the kinds of text."""
-    weights = list(map(_weight, steps))
+def fit_slopes(steps: Sequence[Step], start: Slopes, prior_text_error: float) -> Slopes:
+    """The steps vote on one ratio to `start`. A regression around that ratio then prices each kind of text."""
     if not steps:
-        return Slopes(start)
-    vectors, surpluses = np.array([step.vector for step in steps]), np.array([step.surplus for step in steps])
-    ratios = (vectors[:, 0] + surpluses) / (vectors[:, 0] + vectors @ start)
-    ratio = _median([1.0, *ratios.tolist()], [_PRIOR_WEIGHT, *weights])
-    centre = ratio * np.array(start)
-    centre[0] += ratio - 1
+        return start
+    table = np.array([(*step.vector, step.surplus, step.new, step.hidden_stddev, step.weight) for step in steps])
+    vectors, (surpluses, new, hidden, weights) = table[:, :-4], table[:, -4:].T
+    numbers: dict[Caller, int] = {}
+    callers = np.array([numbers.setdefault(step.caller, len(numbers)) for step in steps])
+    growth, kinds = vectors[:, 0], vectors[:, 1:]
+    noise = hidden**2 + NOISE_TOKENS**2
 
-    sizes, surpluses = abs(vectors[:, 0]), surpluses - vectors @ centre
-    misses = surpluses
-    # Small steps can show the markup of a message. Only many tokens can move a slope of the text.
-    spreads = np.where(_IS_MARKUP, _SPREADS, _SPREADS * min(1.0, (sum(weights) / _FULL_WEIGHT) ** 2))
-    for tolerance in _TOLERANCES:
-        variances = (tolerance * sizes) ** 2 + _FRAMING_NOISE**2
-        # A step counts for less the further it lies off, and never for more than its tokens allow.
-        trust = 1 / variances / (1 + misses**2 / variances / 4) ** 2
-        weighted = vectors.T * trust
-        change = np.linalg.solve(weighted @ vectors + np.diag(spreads**-2), weighted @ surpluses)
-        misses = surpluses - vectors @ change
-    # The prior votes here too. Where it broke a tie, the outvoted steps would else pass for the noise of the text.
-    error = max(1.5 * _median([0.0, *(abs(misses) / sizes).tolist()], [_PRIOR_WEIGHT, *weights]), _LEAST_ERROR)
-    is_measured = len(steps) > len(start) and sum(weights) >= _FULL_WEIGHT
-    return Slopes(tuple((centre + change).round(6).tolist()), error if is_measured else None)
+    # A step's vote is the share of its variance that the ratio explains. So a small step counts for little, as does
+    # one in a script that has a slope of its own, and none counts as much as the prior.
+    expected = growth + vectors @ start.values
+    ratios = (growth + surpluses) / np.where(expected == 0, 1.0, expected)
+    to_prior = ratios * (1 + start.values[0])
+    is_plausible = (to_prior > 1 / 2) & (to_prior < 2)  # beyond that lie sums and cut prompts
+    by_ratio = _PRIOR_VARIANCES[0] * growth**2
+    by_kinds = kinds**2 @ _PRIOR_VARIANCES[1:]
+    shares = by_ratio / (by_ratio + by_kinds + noise)
+    votes = _capped(is_plausible * shares, callers)
+    values = np.array(start.scaled(1 + _vote(0.0, ratios - 1, votes, weights)).values)
+
+    # A caller that lost the vote is not asked about scripts either, where it may be the only one with steps.
+    misses, variances = surpluses - vectors @ values, (USUAL_TEXT_ERROR * new) ** 2 + hidden**2 + _MARKUP_STDDEV**2
+    agrees = misses**2 < BOUND_STDDEVS**2 * (variances + by_kinds)
+    is_heard = _sums(np.where(agrees, shares, -shares), callers) > -JUMP_WEIGHT
+    covariance = np.zeros((len(values), len(values)))
+    covariance[0, 0] = _PRIOR_VARIANCES[0] / (1 + votes @ weights) ** 2
+    change, covariance[1:, 1:] = _regress(kinds[is_heard], misses[is_heard], variances[is_heard])
+    values[1:] += change
+
+    by_text = _PRIOR_VARIANCES[0] * new**2
+    errors = 1.5 * abs(surpluses - vectors @ values) / np.maximum(new, 1)  # a median miss is 2/3 of a deviation
+    first_error = prior_text_error if start.text_error is None else start.text_error
+    text_error = _vote(first_error, errors, _capped(by_text / (by_text + noise), callers), weights)
+    # Rounded, so that replicas whose arithmetic differs in the last digit stay alike.
+    rows = tuple(map(tuple, covariance.round(12).tolist()))
+    return Slopes(tuple(values.round(6).tolist()), round(text_error, 6), rows)
+
+
+def _regress(kinds: Numbers, surpluses: Numbers, variances: Numbers) -> tuple[Numbers, Numbers]:
+    """The slopes of the kinds of text and their covariance, by a ridge regression that is deaf to outliers."""
+    misses, unknown = surpluses, kinds**2 @ _PRIOR_VARIANCES[1:]
+    for _ in range(3):
+        # A step counts for less the further it lies off. Each round knows the slopes better, and so is stricter.
+        trust = (1 + misses**2 / (variances + unknown) / BOUND_STDDEVS) ** -4
+        weighted = kinds.T * (trust / variances)
+        covariance = np.linalg.inv(weighted @ kinds + np.diag(1 / _PRIOR_VARIANCES[1:]))
+        slopes = covariance @ (weighted @ surpluses)
+        misses, unknown = surpluses - kinds @ slopes, ((kinds @ covariance) * kinds).sum(axis=1)
+    return slopes, covariance
 
 
 def median_index(values: Sequence[float], weights: Sequence[float]) -> int:
@@ -113,16 +166,18 @@ def median_index(values: Sequence[float], weights: Sequence[float]) -> int:
     return index
 
 
-def _median(values: Sequence[float], weights: Sequence[float]) -> float:
-    return values[median_index(values, weights)]
+def _vote(prior: float, values: Numbers, votes: Numbers, weights: Numbers) -> float:
+    """The weighted median. The prior has one vote, of the steps' usual weight."""
+    candidates: list[float] = [prior, *values.tolist()]
+    prior_weight = float(votes @ weights / votes.sum()) if votes.any() else 1.0
+    return candidates[median_index(candidates, [prior_weight, *(votes * weights).tolist()])]
 
 
-def _ratio(step: Step, slopes: Vector) -> float:
-    growth = step.vector[0]
-    return (growth + step.surplus) / (growth + dot(step.vector, slopes) or growth)
+def _capped(votes: Numbers, callers: NDArray[np.intp]) -> Numbers:
+    capped: Numbers = votes / np.maximum(1.0, _sums(votes, callers) / _MAX_CALLER_VOTES)
+    return capped
 
 
-def _weight(step: Step) -> float:
-    """Markup blurs a small step, so a hundred of them weigh less than one that is a hundred times as large."""
-    tokens = abs(step.vector[0])
-    return min(tokens * tokens / (tokens + 1000), _MOST_STEP_WEIGHT)
+def _sums(values: Numbers, callers: NDArray[np.intp]) -> Numbers:
+    """For each step, the sum over all steps of its caller."""
+    return np.bincount(callers, values)[callers].astype(float)

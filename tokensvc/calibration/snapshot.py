@@ -1,6 +1,5 @@
 """A route's state as bytes, so that loading it replays only its newest observations."""
 
-import struct
 from collections.abc import Sequence
 from hashlib import sha256
 
@@ -13,15 +12,13 @@ from tokensvc.calibration.fragments import Fragments
 from tokensvc.calibration.learner import Learner
 from tokensvc.calibration.limits import Limits
 from tokensvc.calibration.observations import Observation, Overflow, Override, Report
-from tokensvc.calibration.point import Point
 from tokensvc.calibration.route_state import RouteState
-from tokensvc.calibration.sample import SpanCounts
 from tokensvc.calibration.scorecard import Scorecard
 from tokensvc.catalog import Profile
 from tokensvc.counting.measure import MEASURE_VERSION
 
 # Raise this when learning changes, so that routes are refitted from their observations.
-LEARNER_VERSION = 2
+LEARNER_VERSION = 3
 
 
 class Snapshot(Struct, frozen=True):
@@ -34,7 +31,7 @@ class Snapshot(Struct, frozen=True):
     fragments: Fragments
     scorecard: Scorecard
     text_mix: dict[str, float]
-    anchors: Anchors | None = None  # the first release kept them in `learner`
+    anchors: Anchors = Anchors()
     formats: tuple[str, ...] = ()  # whose priors the fingerprint covers, so that a new format refits nothing
 
     @classmethod
@@ -45,7 +42,7 @@ class Snapshot(Struct, frozen=True):
         return self.fingerprint == _fingerprint(profile, self.formats)
 
     def restore(self) -> RouteState:
-        learner = replace(msgpack.decode(self.learner, type=Learner), anchors=self.anchors or Anchors())
+        learner = replace(msgpack.decode(self.learner, type=Learner), anchors=self.anchors)
         return RouteState(learner, self.override, self.limits, self.fragments, self.scorecard, self.text_mix)
 
     def refit(self, observations: Sequence[Observation], profile: Profile) -> RouteState:
@@ -57,8 +54,10 @@ class Snapshot(Struct, frozen=True):
         learner, drift = state.learner, self.scorecard.drift
         # Anchors can be older than the observations that are kept.
         if all(each.sample.was_measured_with(profile) for each in feedback if each.sample):
-            stored = self.anchors.all() if self.anchors else _anchors_of_first_release(self.learner)
-            older = [replace(anchor, number=0, conversation=-1 - index) for index, anchor in enumerate(stored)]
+            older = [
+                replace(anchor, number=0, conversation=-1 - index, excess=0.0, is_confirmed=True)
+                for index, anchor in enumerate(self.anchors.all())
+            ]
             learner = replace(learner, anchors=Anchors.of([*older, *learner.anchors.all()]))
         if drift is None or (feedback and drift.at >= feedback[0].at):
             drift = state.scorecard.drift
@@ -78,20 +77,3 @@ def _fingerprint(profile: Profile, formats: Sequence[str]) -> bytes:
     priors = {format or "": prior for format, prior in profile.priors.items() if format in (None, *formats)}
     premises = [LEARNER_VERSION, MEASURE_VERSION, profile.tokenizer, profile.vocabulary.version, profile.chosen_family]
     return sha256(msgspec.json.encode([premises, priors], order="deterministic", enc_hook=dict)).digest()
-
-
-def _anchors_of_first_release(learner: Raw) -> list[Point]:
-    """Each holds its size, 25 terms as doubles, its span's counts, three digests, its head and its prefixes."""
-    points = []
-    for size, (_, packed), counts, digests, head, prefixes in msgpack.decode(learner)["calibration"]["anchors"][
-        "newest_last"
-    ]:
-        terms, span = struct.unpack(f"<{len(packed) // 8}d", packed), SpanCounts(*counts)
-        raw, text, (settings, tools, system) = terms[2], terms[3], digests
-        vector = (raw - span.media, *(terms[index] for index in (18, 19, 7, 10, 12, 13, 14, 15, 16)))
-        messages = tuple((digest, span.text + span.media) for digest in prefixes[-1:])
-        point = Point(
-            raw, vector, head, settings, (tools, span.tool_schemas), (system, 0.0), messages, span.doubt, text
-        )
-        points.append(replace(point, media=span.media, size=size))
-    return points

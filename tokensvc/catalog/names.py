@@ -20,6 +20,7 @@ _LOCAL_SERVER = re.compile(
 _LOCAL_ID = re.compile(
     r"^(ollama(_chat)?|lm.?studio|(hosted_)?vllm|llamafile)/|:(latest|e?[\d.x]+[bm])\b|^/|gguf|\bmlx\b|\bi?q\d_[k01]"
 )
+_OLLAMA = re.compile(r"ollama|:11434\b|:(latest|e?[\d.x]+[bm])\b")  # its name, its port or one of its tags
 
 
 def canonical(model: str) -> str:
@@ -50,6 +51,10 @@ def is_local(model: str, gateway: str) -> bool:
     if model.endswith("cloud") or ("ollama" in gateway and "cloud" in gateway):
         return False
     return bool(_LOCAL_SERVER.search(gateway) or _LOCAL_ID.search(model))
+
+
+def is_ollama(model: str, gateway: str) -> bool:
+    return _OLLAMA.search(f"{gateway} {model}".lower()) is not None
 
 
 @cache

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from tokensvc.catalog.families import UNKNOWN_FAMILY, Family, families, family_named, family_of
 from tokensvc.catalog.fitted import PRIORS_FILE, Prior, StandIn, read_priors, scopes, stand_ins
-from tokensvc.catalog.names import canonical
+from tokensvc.catalog.names import canonical, is_ollama
 from tokensvc.catalog.windows import find_limits
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats import Format
@@ -39,6 +39,7 @@ class Profile(Struct, frozen=True):
     context_window: int | None
     max_input_tokens: int | None  # only a cap on input that is separate from the window
     shares_window: bool  # reserved output counts against the window
+    truncates: bool  # the server cuts a prompt that is too long in silence, instead of refusing it
     rules: Family
     vocabulary: Vocabulary
     stand_in: StandIn | None
@@ -88,6 +89,7 @@ class Catalog:
             context_window=limits.window,
             max_input_tokens=limits.input,
             shares_window=limits.shared,
+            truncates=is_ollama(model, gateway),
             rules=family,
             vocabulary=vocabulary,
             stand_in=stand_in,

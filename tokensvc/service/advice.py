@@ -1,6 +1,6 @@
 """What to do about a gateway's error, in words."""
 
-from tokensvc.calibration.fragments import MOST_INFLATION
+from tokensvc.calibration.fragments import MAX_INFLATION
 from tokensvc.feedback import ErrorReading
 from tokensvc.schemas.replies import ErrorKind
 
@@ -21,6 +21,6 @@ def advice_for(reading: ErrorReading, inflation: float) -> str:
             "The prompt fits, but not beside its reserved output. "
             f"Lower max_tokens to {limit - size:,} or less, or shorten the prompt."
         )
-    if inflation >= MOST_INFLATION:
+    if inflation >= MAX_INFLATION:
         advice += " Inflated counts may not be enough to make an editor summarize: have it declare fragment_budget."
     return advice

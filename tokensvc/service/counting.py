@@ -53,6 +53,12 @@ def count_prompt(route: Route, caller: Caller, prompt: Prompt, now: int, detail:
     limit = min((each for each in (result.max_input_tokens, prompt.context_window) if each is not None), default=None)
     breakdown, shares = break_down(route, prompt, measured, sample, result.estimate, detail)
     inflation = route.state.fragments.inflation(caller.client, now)
+    warnings = [*route.warnings, *measured.warnings]
+    if result.left_out:
+        warnings.append(
+            f"Reports say that the gateway adds {result.left_out:,} more tokens than are counted here. They were left "
+            "out because they would fill most of the limit, so either the reports or the limit may be wrong."
+        )
     return Count(
         tokens=result.tokens,
         estimate=result.estimate,
@@ -64,7 +70,7 @@ def count_prompt(route: Route, caller: Caller, prompt: Prompt, now: int, detail:
         fits=None if limit is None else result.tokens <= limit,
         revision=route.state.fragments.revision(now),
         inflation_expires_at=inflation.expires_at if inflation else None,
-        warnings=[*route.warnings, *measured.warnings],
+        warnings=warnings,
         breakdown=breakdown,
         detail=shares or UNSET,
     )

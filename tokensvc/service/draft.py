@@ -18,6 +18,7 @@ from tokensvc.storage.routes import RouteKey
 
 SNAPSHOT_EVERY = 50
 KEPT_OBSERVATIONS = 1000
+_ANCHORS_PER_REPORT = 10
 
 
 class Write(NamedTuple):
@@ -78,7 +79,9 @@ class Draft:
             stored.delete_receipts_of(connection, route_id)
         if self._receipts:
             stored.add_receipts(connection, route_id, self._receipts)
-        if not route.snapshot_sequence or route.sequence - route.snapshot_sequence >= SNAPSHOT_EVERY:
+        # A snapshot holds every anchor, so a large one is written less often. Each report then pays the same share.
+        interval = max(SNAPSHOT_EVERY, len(route.state.learner.anchors) // _ANCHORS_PER_REPORT)
+        if not route.snapshot_sequence or route.sequence - route.snapshot_sequence >= interval:
             stored.write_snapshot(connection, route_id, route.sequence, encode_snapshot(route.state, route.profile))
             stored.delete_observations(connection, route_id, max(self._reset_at, route.sequence - KEPT_OBSERVATIONS))
             self.route = replace(route, snapshot_sequence=route.sequence)

@@ -25,7 +25,7 @@ _HELD_BY_PROVIDER = "part of the input is held on the provider's side, so the re
 _ZERO = "a prompt size of zero means that the size was not reported"
 _REFUSAL = "the reply stopped for lack of context, so it was recorded as a refusal and not as a size"
 _EMPTY = "a raw count of zero says nothing about the request"
-
+_MIN_MILLISECONDS = 10**11  # March 1973, and in seconds the year 5138
 
 _LIVE = Origin()
 
@@ -71,7 +71,7 @@ def _usage_write(
         unusable = unusable or _HELD_BY_PROVIDER
     elif call.prompt is None and not fields.get("raw"):
         unusable = unusable or _EMPTY
-    sent_at = None if (sent := fields.get("sent_at")) is None else int(sent)
+    sent_at = _sent_at(fields)
 
     def observe(route: Route) -> Report:
         sample = call.sample(route)
@@ -88,6 +88,7 @@ def _usage_write(
             unusable,
             usage.may_be_truncated,
             origin.only_counted,
+            usage.output_tokens,
         )
 
     def as_turn(route: Route, outcome: Outcome) -> ReportedTurn | None:
@@ -178,6 +179,14 @@ def _usage_of(fields: UsageFields, model: str) -> Usage:
     if max(reading.prompt_tokens or 0, reading.alternative or 0, reading.unusual or 0) > MOST_TOKENS:
         raise InvalidInputError("usage", f"reports more than {MOST_TOKENS:,} tokens")
     return reading
+
+
+def _sent_at(fields: UsageFields) -> int | None:
+    sent_at = fields.get("sent_at")
+    if sent_at is not None and sent_at < _MIN_MILLISECONDS:
+        cause = f"must be Unix time in milliseconds; {sent_at:.0f} seems to be in seconds, so multiply it by 1000"
+        raise InvalidInputError("sent_at", cause)
+    return None if sent_at is None else int(sent_at)
 
 
 def _believable(tokens: int | None) -> int | None:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, Self, Unpack
 
-from tokensvc.calibration.fragments import MOST_INFLATION
+from tokensvc.calibration.fragments import MAX_INFLATION
 from tokensvc.catalog import Catalog
 from tokensvc.counting import workers
 from tokensvc.counting.speedups import other_cores
@@ -74,8 +74,8 @@ class TokenService:
         priors: str | os.PathLike[str] | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        if not 1.0 <= inflation <= MOST_INFLATION:
-            raise InvalidInputError("inflation", f"must be from 1 to {MOST_INFLATION:g}")
+        if not 1.0 <= inflation <= MAX_INFLATION:
+            raise InvalidInputError("inflation", f"must be from 1 to {MAX_INFLATION:g}")
         self._inflation = inflation
         self._clock = clock
         self._catalog = Catalog(None if priors is None else Path(priors))
