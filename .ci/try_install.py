@@ -39,7 +39,7 @@ try:
     assert json.loads(call("/openapi.json"))["paths"]
     assert b"tokensvc" in call("/metrics")
     assert json.loads(call("/models/qwen3-8b"))["context_window"]  # from genai-prices
-    assert b"SwaggerUIBundle" in call("/docs/swagger-ui-bundle.js")
+    assert b"SwaggerUIBundle" in call("/docs/assets/swagger-ui-bundle.js")
 finally:
     server.terminate()
     server.wait()

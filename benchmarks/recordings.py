@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tokensvc import TokenService
-from tokensvc.logs import LEAST_SCORED_TOKENS
+from tokensvc.logs import MIN_SCORED_TOKENS
 from tokensvc.logs.calls import LoggedCall
 from tokensvc.logs.evaluation import is_fit_to_score
 from tokensvc.logs.files import read_text
@@ -43,7 +43,7 @@ def read_records(path: Path) -> list[Record]:
 
 
 def is_scored(record: Record) -> bool:
-    return is_fit_to_score(record, record["prompt_tokens"], LEAST_SCORED_TOKENS)
+    return is_fit_to_score(record, record["prompt_tokens"], MIN_SCORED_TOKENS)
 
 
 def replay(service: TokenService, records: Iterable[Record]) -> Iterator[Replayed]:

@@ -10,7 +10,7 @@ from benchmarks.simulation.conversations import Conversation
 from benchmarks.simulation.gateway import Gateway
 from tokensvc import TokenService
 from tokensvc.cli.evaluate import print_results
-from tokensvc.logs import LEAST_SCORED_TOKENS
+from tokensvc.logs import MIN_SCORED_TOKENS
 from tokensvc.logs.calls import LoggedCall
 from tokensvc.logs.evaluation import Evaluation
 
@@ -38,7 +38,7 @@ def simulated_records() -> Iterator[Record]:
 def main(file: Path | None) -> None:
     """Count each call in FILE, then report it. Without FILE, the calls go to a simulated gateway."""
     with TokenService(":memory:") as service:
-        evaluation = Evaluation(service, LEAST_SCORED_TOKENS)
+        evaluation = Evaluation(service, MIN_SCORED_TOKENS)
         for record in read_records(file) if file else simulated_records():
             evaluation.add(LoggedCall.of(record))
         print_results(evaluation.results(), "recorded call" if file else "simulated call")

@@ -18,7 +18,7 @@ from benchmarks.tables import table
 from tokensvc.catalog.names import resolved
 from tokensvc.catalog.windows import ModelLimits, find_limits, find_rule, listed_windows
 
-MOST_USED = [
+MAX_USED = [
     line for line in Path(__file__).with_name("most_used_models.txt").read_text().splitlines() if line[0] != "#"
 ]
 MAKERS_IN_LITELLM = (
@@ -65,13 +65,13 @@ def main() -> None:
         for model, facts in litellm.items()
         if facts.get("litellm_provider") in MAKERS_IN_LITELLM and facts.get("mode") in ("chat", "responses")
     ]
-    comparisons = compare(dict.fromkeys([*MOST_USED, *others] if arguments.all else MOST_USED), litellm)
+    comparisons = compare(dict.fromkeys([*MAX_USED, *others] if arguments.all else MAX_USED), litellm)
     rows = [
         [model, *(f"{n:,}" if n else "" for n in (ours.window, ours.input, *theirs)), ours.note]
         for model, ours, *theirs in (each for each in comparisons if each.differs)
     ]
     print(table(("Model", "Our window", "Our input cap", "LiteLLM", "genai-prices", "Note"), rows))
-    if unsettled := [each.model for each in comparisons if each.model in MOST_USED and not each.is_settled]:
+    if unsettled := [each.model for each in comparisons if each.model in MAX_USED and not each.is_settled]:
         sys.exit(f"Not settled: {', '.join(unsettled)}")
 
 

@@ -46,7 +46,7 @@ NARROW_EVIDENCE = 1.6
 SLOPE_STEP = 0.02
 USUAL_TOOLS_ERROR = 0.08  # what the tools error is drawn towards where small tools say little about it
 ERROR_FOLDS = 4
-LEAST_ERROR_ROWS = 12
+MIN_ERROR_ROWS = 12
 OUTLIER_SHARE = 0.02
 
 
@@ -202,7 +202,7 @@ def _fit_errors(rows: tuple[Row, ...]) -> dict[str, tuple[float | None, float]]:
                 for scope in row.scopes:
                     if "@" not in scope:
                         samples[scope].append(sample)
-    return {scope: _likeliest_errors(found) for scope, found in samples.items() if len(found) >= LEAST_ERROR_ROWS}
+    return {scope: _likeliest_errors(found) for scope, found in samples.items() if len(found) >= MIN_ERROR_ROWS}
 
 
 def _likeliest_errors(samples: list[tuple[float, float, float]]) -> tuple[float | None, float]:
@@ -214,7 +214,7 @@ def _likeliest_errors(samples: list[tuple[float, float, float]]) -> tuple[float 
     kept = surprise[..., : len(samples) - int(OUTLIER_SHARE * len(samples))].sum(axis=-1)
     kept += 4 * np.log(tools_errors[:, None] / USUAL_TOOLS_ERROR) ** 2
     tools_index, framing_index = np.unravel_index(kept.argmin(), kept.shape)
-    tools_error = round(float(tools_errors[tools_index]), 3) if np.count_nonzero(tools) >= LEAST_ERROR_ROWS else None
+    tools_error = round(float(tools_errors[tools_index]), 3) if np.count_nonzero(tools) >= MIN_ERROR_ROWS else None
     return tools_error, round(float(framing_errors[framing_index]), 1)
 
 

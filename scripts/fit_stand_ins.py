@@ -30,9 +30,9 @@ OPEN_WEIGHT = ("deepseek-v3", "qwen", "llama3", "llama4", "tekken")
 SAMPLE_CHARACTERS = 6_000
 SAMPLES_PER_KIND = 300
 # A plain word is one token nearly everywhere, and editors count thousands of them one at a time.
-LEAST_TEXT_SLOPE = 0.95
+MIN_TEXT_SLOPE = 0.95
 # Gemma's fit presses against that floor, which leaves a text of plain words 5% short.
-OWN_LEAST_SLOPES = {"gemma3": 0.97}
+OWN_MIN_SLOPES = {"gemma3": 0.97}
 
 
 def read_samples(corpus: Path) -> list[tuple[str, str]]:
@@ -79,7 +79,7 @@ def fit_stand_ins(corpus: Path) -> dict[str, StandIn]:
     fitted = {}
     for name in [name for name in counts if name not in BUILT_IN]:
         candidates = BUILT_IN[:1] if name == UNKNOWN_FAMILY else BUILT_IN
-        least = OWN_LEAST_SLOPES.get(name, LEAST_TEXT_SLOPE)
+        least = OWN_MIN_SLOPES.get(name, MIN_TEXT_SLOPE)
         fits = {base: fit_slopes(np.c_[counts[base], traits], counts[name], weights, least) for base in candidates}
         spreads = {base: float(np.average(errors**2, weights=weights**2) ** 0.5) for base, (_, errors) in fits.items()}
         base = min(spreads, key=spreads.__getitem__)

@@ -6,8 +6,12 @@ import pytest
 from hypothesis import settings
 
 from tests.postgres import Postgres
+from tests.proxy.upstream import Upstream, like_the_provider
 from tests.servers import Server
 from tokensvc import TokenService
+from tokensvc.catalog import Catalog
+from tokensvc.counting import measure
+from tokensvc.formats import parse_request
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=100, database=None)
 settings.load_profile("seeded")
@@ -76,3 +80,60 @@ def server(tmp_path_factory):
 @pytest.fixture
 def gateway():
     return uuid.uuid4().hex
+
+
+@pytest.fixture
+def fetched(tmp_path, monkeypatch):
+    """An empty folder of fetched tokenizers, in place of the user's."""
+    monkeypatch.setenv("TOKENSVC_TOKENIZERS", str(tmp_path / "fetched"))
+    return tmp_path / "fetched"
+
+
+@pytest.fixture(scope="session")
+def catalog():
+    return Catalog()
+
+
+@pytest.fixture
+def count(catalog):
+    """Measures a request. Gives the summed counts, with the prior's `estimate` and the `warnings`."""
+
+    def count(model, body, gateway="default"):
+        profile, prompt = catalog.profile(model, gateway), parse_request(body)
+        measured = measure(prompt, profile)
+        totals = {}
+        for block in measured.blocks:
+            for name, amount in block.counts.items():
+                totals[name] = totals.get(name, 0) + amount
+        weights = profile.prior(prompt.format).weights
+        estimate = sum(weights.get(name, 0) * amount for name, amount in totals.items())
+        return {**totals, "estimate": estimate, "warnings": " ".join(measured.warnings)}
+
+    return count
+
+
+@pytest.fixture(scope="session")
+def shared_upstream():
+    with Upstream() as upstream:
+        yield upstream
+
+
+@pytest.fixture
+def upstream(shared_upstream):
+    shared_upstream.seen.clear()
+    shared_upstream.asked.clear()
+    shared_upstream.listings.clear()
+    shared_upstream.script = like_the_provider
+    return shared_upstream
+
+
+@pytest.fixture
+def saved(tmp_path):
+    """The name gives no hint of the format."""
+
+    def save(content):
+        path = tmp_path / "input"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return path
+
+    return save

@@ -5,7 +5,7 @@ The public names are those listed here and in `tokensvc.client`. Other modules m
 
 from typing import TYPE_CHECKING
 
-from tokensvc.errors import InvalidInputError, NotFoundError, StorageError, TokensvcError
+from tokensvc.errors import BusyError, InvalidInputError, NotFoundError, StorageError, TokensvcError
 from tokensvc.schemas.replies import (
     BatchCount,
     Breakdown,
@@ -46,6 +46,7 @@ if TYPE_CHECKING:
 __all__ = [
     "BatchCount",
     "Breakdown",
+    "BusyError",
     "CacheCheck",
     "CacheDrop",
     "CacheNotice",

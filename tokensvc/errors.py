@@ -27,3 +27,7 @@ class StorageError(TokensvcError):
 
 class ContentionError(StorageError):
     """Others kept one route or conversation busy. The rest of the database may be well."""
+
+
+class BusyError(TokensvcError):
+    """The service has too much work waiting. Nothing was done, so repeat the call in a moment."""

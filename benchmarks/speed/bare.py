@@ -1,4 +1,4 @@
-"""The floor: Litestar routes that only parse the same bodies. Run with a port number."""
+"""The floor: Litestar endpoints that only parse the same bodies. Run with a port number."""
 
 import sys
 

@@ -23,5 +23,5 @@ async def first_render(ours: Running, bare: Running) -> AsyncIterator[Ratio]:
 
     for model in (GPT, CLAUDE):
         mine, floor = await in_turns(partial(milliseconds, ours, model), partial(milliseconds, bare, model))
-        name = f"An editor's first render, {_WORDS} one-word counts, {model}: our time ÷ the bare route's"
+        name = f"An editor's first render, {_WORDS} one-word counts, {model}: our time ÷ the bare endpoint's"
         yield ratio(name, mine, floor, "ms")

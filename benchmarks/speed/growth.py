@@ -94,7 +94,9 @@ def _copied(taught: Path, routes: int) -> Path:
         source.backup(copy)
         for id, name in enumerate(_names(routes)[1:], 2):
             copy.execute(
-                "INSERT INTO routes SELECT ?, gateway, ?, sequence, tick, summary FROM routes WHERE id = 1", (id, name)
+                "INSERT INTO routes (id, gateway, model, sequence, tick, summary) "
+                "SELECT ?, gateway, ?, sequence, tick, summary FROM routes WHERE id = 1",
+                (id, name),
             )
             for table, columns in (
                 ("snapshots", "sequence, state"),

@@ -1,4 +1,4 @@
-"""tokensvc beside a bare route, LiteLLM and ctok. Contestants take turns, and each figure is a median of rounds."""
+"""tokensvc beside a bare endpoint, LiteLLM and ctok. Contestants take turns, and each figure is a median of rounds."""
 
 import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -48,7 +48,7 @@ async def small_texts(ours: Running, bare: Running, peer: Running) -> AsyncItera
         lambda _: rate(bare.port, texts, ROUND_SECONDS),
         lambda _: rate(peer.port, prompts, ROUND_SECONDS),
     )
-    yield ratio("200-byte texts: our rate ÷ the bare route's", rates[0], rates[1], "a second")
+    yield ratio("200-byte texts: our rate ÷ the bare endpoint's", rates[0], rates[1], "a second")
     yield ratio("200-byte texts: our rate ÷ LiteLLM's", rates[0], rates[2], "a second")
 
 

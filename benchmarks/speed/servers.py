@@ -20,7 +20,7 @@ from benchmarks.speed.load import KEY, http_post, seconds_for
 GPT, CLAUDE = "gpt-4o", "claude-sonnet-4-5"
 LITELLM_PATH = "/utils/token_counter"
 _FIRST_COUNT = http_post("/count", {"model": GPT, "text": "hello"})
-_LONGEST_START = 180
+_MAX_START_LENGTH = 180
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ async def _running(command: Sequence[str], first_count: bytes) -> AsyncIterator[
                 await seconds_for(port, first_count)
                 break
             except ConnectionError:
-                if process.poll() is not None or perf_counter() > started + _LONGEST_START:
+                if process.poll() is not None or perf_counter() > started + _MAX_START_LENGTH:
                     raise RuntimeError(f"{command} did not start") from None
                 await asyncio.sleep(0.01)
         yield Running(port, perf_counter() - started, psutil.Process(process.pid))

@@ -187,4 +187,4 @@ def test_the_openapi_document_is_typed_and_its_viewer_is_local(server):
     assert {"model", "text", "message", "request"} <= schema(count["requestBody"])["properties"].keys()
     assert set(schema(count["responses"]["200"])["required"]) == server.post("/count", model="m", text="a").keys()
     assert "://" not in server.http.get("/docs").text
-    assert b"SwaggerUIBundle" in server.http.get("/docs/swagger-ui-bundle.js").content
+    assert b"SwaggerUIBundle" in server.http.get("/docs/assets/swagger-ui-bundle.js").content

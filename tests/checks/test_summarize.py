@@ -130,9 +130,9 @@ def test_copilot_on_usage(service, usage, previous, reason):
 
 def test_copilot_on_a_request(service):
     body = request(chat(21, 50))
-    least_limit = -(-tokens_of(service, body) * 100 // 85)
-    assert not service.check_summarize(policy="copilot", request=body, max_prompt_tokens=least_limit).summarize
-    assert service.check_summarize(policy="copilot", request=body, max_prompt_tokens=least_limit - 1).summarize
+    min_limit = -(-tokens_of(service, body) * 100 // 85)
+    assert not service.check_summarize(policy="copilot", request=body, max_prompt_tokens=min_limit).summarize
+    assert service.check_summarize(policy="copilot", request=body, max_prompt_tokens=min_limit - 1).summarize
 
 
 @pytest.mark.parametrize(

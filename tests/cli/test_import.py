@@ -122,7 +122,7 @@ def test_a_logged_refusal_inflates_no_live_client(import_log, service):
 )
 @pytest.mark.parametrize("command", ["import", "evaluate"])
 def test_a_bad_line_is_named_and_the_rest_go_in(command, database, saved, monkeypatch, bad, cause):
-    monkeypatch.setattr(files, "MOST_LINE_CHARACTERS", 200_000)
+    monkeypatch.setattr(files, "MAX_LINE_CHARACTERS", 200_000)
     log = saved(lines(call(300)).encode() + b"\n" + bad + b"\n" + lines(call(900)).encode())
 
     result = run(command, "--database", database, log)
@@ -150,7 +150,7 @@ def test_a_gzip_that_is_cut_short_keeps_every_whole_line(import_log):
     [
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "is a binary file"),
         (b"PK\x03\x04\x14\0", "is an archive"),
-        (b"\x1f\x8b is no gzip after all", "is damaged"),
+        (b"\x1f\x8b\x08 is no gzip after all", "is damaged"),
         (lines(*[{"custom_id": "a", "url": "/v1/chat/completions", "body": chat(5, model="gpt-4o")}] * 3), "is no log"),
         (lines({"name": "GET /", "attributes": {"http.request.method": "GET"}}), "is no log"),
         ("model,tokens\ngpt-4o,5\n", "These are read: Claude Code"),

@@ -329,7 +329,7 @@ def test_a_new_process_knows_the_limit_and_survives_a_broken_database(tmp_path, 
         assert refusals(upstream) == 1
 
         with closing(sqlite3.connect(second.database)) as other:
-            other.execute("DROP TABLE conversations")
+            other.execute("DROP TABLE conversation_states")
         upstream.script = like_the_provider
         reply = second.call(CHAT, model, loop(12))
         assert (reply.status_code, messages_of(upstream.seen[-1])) == (200, loop(12)["messages"])

@@ -96,7 +96,7 @@ def like_the_provider(handler, seen):
     path = seen.path.partition("?")[0]
     speak = next((speak for pattern, speak in _PROTOCOLS.items() if re.search(pattern, path)), None)
     if speak is None or seen.method != "POST":
-        return handler.reply(404, {"error": {"message": "no such route"}})
+        return handler.reply(404, {"error": {"message": "no such endpoint"}})
     request = json.loads(seen.body)
     whole, events = speak(size_of(seen.body), request)
     if path.endswith("/api/chat"):

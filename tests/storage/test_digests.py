@@ -42,6 +42,13 @@ REQUESTS = {
     "gemini call": gemini("model", {"functionCall": {"name": "read", "args": {"a": 1}}, "thoughtSignature": "c2ln"}),
     "responses items": {"instructions": "Be brief.", "input": [{"type": "reasoning", "encrypted_content": "c2ln"}]},
     "vscode": {"messages": [{"role": 1, "content": [{"type": "text", "value": "Hello"}]}]},
+    "half a character in parts": anthropic(
+        "assistant", {"type": "hologram", "depth": "\ud800"}, {"type": "tool_use", "id": "a", "name": "b", "input": {}}
+    ),
+    "tool with notes": {
+        "messages": HELLO,
+        "tools": [{"name": "a", "input_schema": SCHEMA, "input_examples": [{"b": 1}]}],
+    },
     "unknown block": anthropic("user", {"type": "hologram", "depth": 3}),
     "tool": {"messages": HELLO, "tools": [{"type": "function", "function": {"name": "read", "parameters": SCHEMA}}]},
     "deferred tool": {"messages": HELLO, "tools": [{"name": "read", "input_schema": SCHEMA, "defer_loading": True}]},
@@ -65,6 +72,8 @@ PINNED = {
     "gemini call": "e9988ce6a96e8e 0 0 1064361957c430fc",
     "responses items": "92cb86a52088c98 0 61359929b7b1b88 1704c6e7e9a7302c",
     "vscode": "19b8f6fb5a0315 0 0 d223bdf0b4cc78d",
+    "half a character in parts": "a5d71caa043e827 0 0 19033deee65b48cd",
+    "tool with notes": "a5d71caa043e827 13f1badb6540f204 0 d223bdf0b4cc78d",
     "unknown block": "a5d71caa043e827 0 0 8fbe3d8d5f62a27",
     "tool": "1794b5af06ec05d4 e8184766a979835 0 d223bdf0b4cc78d",
     "deferred tool": "a5d71caa043e827 17ea837ae7f0f878 0 d223bdf0b4cc78d",
@@ -96,4 +105,4 @@ def test_an_edited_history_keeps_its_digest(service, database):
         "chat", policy="cline", context_window=64_000, usage={"input_tokens": 60_000}, messages=history
     )
 
-    assert bytes.fromhex("89606903627857ea1bb6b26b") in stored(database, "SELECT state FROM conversations")
+    assert bytes.fromhex("89606903627857ea1bb6b26b") in stored(database, "SELECT state FROM conversation_states")

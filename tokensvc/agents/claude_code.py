@@ -57,8 +57,10 @@ class ClaudeCode(Agent):
         if variable in from_files:
             redirected = merged([flag, {"env": {variable: launch.proxied(url, variable)}}])
             launch.replace_option(["--settings"], launch.scratch_file("claude-settings.json", redirected))
-        else:
+        elif environment.get(variable, "").strip():
             launch.redirect(variable, url)
+        else:
+            launch.redirect_default(variable, url)
         if "CLAUDE_ENV_FILE" not in from_files:
             _hide_proxy_from_commands(launch, variable, environment.get(variable))
         _tell_window(launch, url, settings, environment)

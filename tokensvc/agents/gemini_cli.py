@@ -66,7 +66,7 @@ class GeminiCli(Agent):
         # With no method chosen, the variable would make it take itself to be behind a gateway.
         if method != "gemini-api-key":
             raise NotProxiedError(f"its URL is not known. Choose an API key in /auth, or set {variable}.")
-        return launch.redirect(variable, _OWN_URL)
+        return launch.redirect_default(variable, _OWN_URL)
 
 
 def _trusts(launch: Launch, settings: Settings, home: Path) -> bool:

@@ -52,6 +52,7 @@ class Launch:
     window: WindowFinder
     variables: dict[str, str] = field(default_factory=dict)  # what changes in the environment
     told_window: int | None = None
+    assumes_url: bool = False  # a variable that the user did not set now stands for the provider's own URL
 
     @property
     def home(self) -> Path:
@@ -62,6 +63,10 @@ class Launch:
 
     def redirect(self, variable: str, url: str) -> None:
         self.variables[variable] = self.proxied(url, variable)
+
+    def redirect_default(self, variable: str, own_url: str) -> None:
+        self.redirect(variable, own_url)
+        self.assumes_url = True
 
     def redirect_set_variables(self, names: Sequence[str] = URL_VARIABLES) -> None:
         """One that is not set stays so: the command may have its real URL in a file, which the variable would beat."""

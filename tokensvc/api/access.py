@@ -1,4 +1,4 @@
-"""Who may call what. A handler says so in `opt={"access": ...}`; one that says nothing needs the full token."""
+"""Who may call what. Each endpoint states its `access`; one that does not needs the full token."""
 
 from hmac import compare_digest
 from typing import Literal

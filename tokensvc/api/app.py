@@ -1,51 +1,67 @@
 """Assemble the application."""
 
-from collections.abc import Awaitable
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from time import perf_counter
 
+import msgspec
 from litestar import Litestar
 from litestar.datastructures import State
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
-from tokensvc.api import check_handlers, count_handlers, dropins, model_handlers, monitoring, openapi, review
+from tokensvc.api import dropins, handlers, monitoring, pages
 from tokensvc.api.access import AccessControl
 from tokensvc.api.monitoring import latency
 from tokensvc.api.problems import problem_of, problem_response
-from tokensvc.api.proxying import with_proxy
-from tokensvc.api.server import Settings
+from tokensvc.api.proxy import with_proxy
+from tokensvc.api.threads import Pools
+from tokensvc.proxy.edits import Fitting
 from tokensvc.proxy.forwarding import Proxy
 from tokensvc.proxy.learning import BackgroundLearner
-from tokensvc.service import TokenService
-from tokensvc.service.token_service import fitting_for
+from tokensvc.proxy.upstreams import Upstream
+from tokensvc.service.store import Store
+
+
+class Settings(msgspec.Struct, frozen=True):
+    """The command line fills this in, and each worker gets a copy."""
+
+    database: str | None
+    inflation: float
+    token: str | None
+    count_token: str | None
+    upstreams: list[Upstream]
+    fit: bool
+    translate_errors: bool
 
 
 def create_app(settings: Settings) -> ASGIApp:
-    service = TokenService(settings.database, inflation=settings.inflation)
+    """The database is opened at once, so that a bad one stops the start with its own message."""
+    store = Store(settings.database, inflation=settings.inflation)
     access = AccessControl(settings.token, settings.count_token)
-    proxy = _create_proxy(settings, service) if settings.upstreams else None
+    proxy = _create_proxy(settings, store) if settings.upstreams else None
+
+    @asynccontextmanager
+    async def lifespan(app: Litestar) -> AsyncIterator[None]:
+        with store, closing(Pools()) as app.state.pools:
+            yield
+            if proxy:
+                await proxy.close()
+
     app = Litestar(
-        route_handlers=[
-            *count_handlers.HANDLERS,
-            *check_handlers.HANDLERS,
-            *dropins.HANDLERS,
-            *model_handlers.HANDLERS,
-            *monitoring.HANDLERS,
-            *openapi.HANDLERS,
-            *review.HANDLERS,
-        ],
+        route_handlers=[*handlers.HANDLERS, *dropins.HANDLERS, *monitoring.HANDLERS, *pages.routers()],
         middleware=[partial(_with_access_check_and_timing, access=access)],
         exception_handlers={Exception: problem_response},
-        state=State({"service": service}),
-        on_shutdown=[proxy.close, service.close] if proxy else [service.close],
-        openapi_config=None,
+        state=State({"store": store}),
+        lifespan=[lifespan],
+        openapi_config=pages.openapi_config(),
         logging_config=None,
     )
     return with_proxy(app, proxy, access) if proxy else app
 
 
-def _create_proxy(settings: Settings, service: TokenService) -> Proxy:
-    learner, fitting = BackgroundLearner(service), fitting_for(service, window=None)
+def _create_proxy(settings: Settings, store: Store) -> Proxy:
+    learner, fitting = BackgroundLearner(store), Fitting(store, window=None)
     return Proxy(settings.upstreams, learner, fitting, fit=settings.fit, translate_errors=settings.translate_errors)
 
 

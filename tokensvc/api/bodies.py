@@ -8,19 +8,19 @@ import msgspec
 from litestar import Request
 from litestar.exceptions import HTTPException
 
-from tokensvc.api import lanes
-from tokensvc.errors import InvalidInputError
+from tokensvc.api.threads import LARGE_BODY_BYTES, Pools
+from tokensvc.errors import BusyError, InvalidInputError
 from tokensvc.formats.registry import is_message_list
 from tokensvc.proxy.deadline import TOO_SLOW, ReadDeadline
 from tokensvc.proxy.decoding import MAX_BODY_BYTES, TOO_LARGE, decoded
 
-MOST_HELD_BYTES = 1024 * 1024 * 1024
-MOST_NESTING = 200
+MAX_HELD_BYTES = 1024 * 1024 * 1024
+MAX_NESTING = 200
 # A body of nothing but tiny values takes thirty times its size in memory once it is parsed.
-MOST_DELIMITERS = 4_000_000
+MAX_DELIMITERS = 4_000_000
 
 _decode = msgspec.json.Decoder().decode
-_TOO_DEEP = f"is nested more than {MOST_NESTING} levels deep"
+_TOO_DEEP = f"is nested more than {MAX_NESTING} levels deep"
 
 
 class _HeldBodies:
@@ -31,22 +31,22 @@ class _HeldBodies:
 
     def hold(self, size: int) -> None:
         """The server gives each request a task, which lasts as long as the body does."""
-        if size <= lanes.LARGE_BODY_BYTES:
+        if size <= LARGE_BODY_BYTES:
             return
         task = asyncio.current_task()
         assert task is not None
         if task not in self._sizes:
             task.add_done_callback(self._sizes.pop)
         self._sizes[task] = size
-        if sum(self._sizes.values()) > MOST_HELD_BYTES:
+        if sum(self._sizes.values()) > MAX_HELD_BYTES:
             self._sizes[task] = 0
-            raise HTTPException(status_code=503, detail="body: too many large requests are in progress; try again")
+            raise BusyError("body: too many large requests are in progress; try again")
 
 
 _held = _HeldBodies()
 
 
-async def receive_body(request: Request[Any, Any, Any]) -> bytes:
+async def receive_body(request: Request[Any, Any, Any], pools: Pools) -> bytes:
     headers = dict(request.scope["headers"])
     declared = headers.get(b"content-length", b"")
     try:
@@ -55,7 +55,7 @@ async def receive_body(request: Request[Any, Any, Any]) -> bytes:
         raise HTTPException(status_code=408, detail=f"body: {TOO_SLOW}", headers={"Connection": "close"}) from None
     if encoding := headers.get(b"content-encoding"):
         try:
-            body = await lanes.counting.run(lambda: decoded(body, encoding.decode("latin-1")), lanes.weight_of(body))
+            body = await pools.counting.run(lambda: decoded(body, encoding.decode("latin-1")), body)
         except InvalidInputError as error:
             raise (HTTPException(status_code=413, detail=str(error)) if error.cause == TOO_LARGE else error) from None
         _held.hold(len(body))
@@ -77,8 +77,8 @@ async def _receive(upload: ReadDeadline, declared: int) -> bytes:
 
 
 def parse_body(body: bytes) -> dict[str, Any]:
-    if len(body) > MOST_DELIMITERS and sum(map(body.count, (b"[", b"{", b","))) > MOST_DELIMITERS:
-        raise HTTPException(status_code=413, detail=f"body: has more than {MOST_DELIMITERS:,} brackets and commas")
+    if len(body) > MAX_DELIMITERS and sum(map(body.count, (b"[", b"{", b","))) > MAX_DELIMITERS:
+        raise HTTPException(status_code=413, detail=f"body: has more than {MAX_DELIMITERS:,} brackets and commas")
     try:
         value = _parse(body)
     except RecursionError:
@@ -87,7 +87,7 @@ def parse_body(body: bytes) -> dict[str, Any]:
         value = {"request": value}
     if not isinstance(value, dict):
         raise InvalidInputError("body", "must be a JSON object")
-    if len(body) > 2 * MOST_NESTING:
+    if len(body) > 2 * MAX_NESTING:
         _check_nesting(value)
     return value
 
@@ -113,7 +113,7 @@ def _parse(body: bytes) -> object:
 
 def _check_nesting(value: dict[str, Any]) -> None:
     level: list[Any] = [value]
-    for _ in range(MOST_NESTING):
+    for _ in range(MAX_NESTING):
         level = [
             child
             for parent in level

@@ -15,13 +15,13 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from tokensvc.api import lanes
-from tokensvc.api.dispatch import HttpRequest, service_of
+from tokensvc.api.endpoints import HttpRequest, call_reading, endpoint, store_of
 from tokensvc.errors import StorageError
 from tokensvc.schemas.replies import CalibrationSummary
-from tokensvc.service import TokenService
+from tokensvc.service.calibrations import iter_calibrations
+from tokensvc.service.store import Store
 
-MOST_LABELLED_ROUTES = 50
+MAX_LABELLED_ROUTES = 50
 
 _LATENCY = Histogram(
     "tokensvc_request_seconds",
@@ -50,26 +50,26 @@ def latency(path: str, status: int) -> Histogram:
     return _LATENCY.labels(path, status)
 
 
-def render_metrics(service: TokenService) -> bytes:
+def render_metrics(store: Store) -> bytes:
     registry = CollectorRegistry(auto_describe=False)
     if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
         MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
     else:
         registry.register(_LATENCY)
-    registry.register(_Calibrations(service))
+    registry.register(_Calibrations(store))
     return generate_latest(registry)
 
 
 class _Calibrations(Collector):
     """Read from the database, so that every replica gives the same figures and a restart loses none."""
 
-    def __init__(self, service: TokenService) -> None:
-        self._service = service
+    def __init__(self, store: Store) -> None:
+        self._store = store
 
     def collect(self) -> Iterator[Metric]:
         metrics = []
         with suppress(StorageError):
-            metrics = list(_route_metrics(self._service.iter_calibrations()))
+            metrics = list(_route_metrics(iter_calibrations(self._store)))
         yield GaugeMetricFamily("tokensvc_database_up", "Whether the database answers", bool(metrics))
         yield from metrics
 
@@ -84,7 +84,7 @@ def _route_metrics(routes: Iterable[CalibrationSummary]) -> Iterator[Metric]:
             totals[name] += getattr(route, name)
         return route
 
-    busiest = heapq.nlargest(MOST_LABELLED_ROUTES, map(tallied, routes), key=attrgetter("samples"))
+    busiest = heapq.nlargest(MAX_LABELLED_ROUTES, map(tallied, routes), key=attrgetter("samples"))
     for name, meaning in _TOTALS.items():
         yield GaugeMetricFamily(f"tokensvc_{name}", meaning, totals[name])
 
@@ -104,15 +104,15 @@ class Health(Struct, frozen=True):
     status: Literal["ok", "degraded"]
 
 
-@get("/healthz", opt={"access": "public"})
+@endpoint("GET", "/healthz", "public")
 async def health(request: HttpRequest) -> Health:
     """Say whether the service is up."""
-    return Health("ok" if service_of(request).is_database_available() else "degraded")
+    return Health("ok" if store_of(request).is_database_available() else "degraded")
 
 
 @get("/metrics", include_in_schema=False, opt={"access": "read"})
 async def metrics(request: HttpRequest) -> Response[bytes]:
-    text = await lanes.reading.run(lambda: render_metrics(service_of(request)))
+    text = await call_reading(request, render_metrics)
     return Response(text, media_type=CONTENT_TYPE_LATEST.removesuffix("; charset=utf-8"))
 
 

@@ -11,7 +11,8 @@ from litestar.exceptions import HTTPException
 from msgspec import Struct
 
 from tokensvc.cancellation import CancelledError
-from tokensvc.errors import InvalidInputError, NotFoundError, StorageError
+from tokensvc.errors import BusyError, InvalidInputError, NotFoundError, StorageError
+from tokensvc.schemas.replies import BUSY_PROBLEM
 
 MEDIA_TYPE = "application/problem+json"
 _RETRY_SECONDS = "2"
@@ -31,13 +32,15 @@ class Problem(Struct, frozen=True, omit_defaults=True):
 
 def problem_of(error: Exception) -> tuple[Problem, dict[str, str]]:
     """The problem, and the headers that go with it."""
-    field, headers = None, {}
+    kind, field, headers = "about:blank", None, {}
     if isinstance(error, InvalidInputError):
         status, detail, field = 400, str(error), _encodable(error.field)
     elif isinstance(error, NotFoundError):
         status, detail = 404, str(error)
     elif isinstance(error, StorageError):
         status, detail = 503, f"the database is unavailable: {error}"
+    elif isinstance(error, BusyError):
+        status, detail, kind = 503, str(error), BUSY_PROBLEM
     elif isinstance(error, CancelledError):
         status, detail = 408, "the client went away before the answer"
     elif isinstance(error, HTTPException):
@@ -48,7 +51,7 @@ def problem_of(error: Exception) -> tuple[Problem, dict[str, str]]:
         status, detail = 500, "tokensvc has a fault; its log says where"
     if status == HTTPStatus.SERVICE_UNAVAILABLE:
         headers = {**headers, "Retry-After": _RETRY_SECONDS}
-    return Problem("about:blank", HTTPStatus(status).phrase, status, _encodable(detail), field), headers
+    return Problem(kind, HTTPStatus(status).phrase, status, _encodable(detail), field), headers
 
 
 def problem_response(_: Request[Any, Any, Any], error: Exception) -> Response[bytes]:

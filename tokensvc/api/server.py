@@ -4,40 +4,19 @@ import copy
 import gc
 import os
 from tempfile import TemporaryDirectory
-from typing import TYPE_CHECKING, Any
 
 import msgspec
 import uvicorn
+from litestar.types import ASGIApp
 from uvicorn.config import LOGGING_CONFIG
 
+from tokensvc.api.app import Settings, create_app
+from tokensvc.api.proxy import SERVER_OPTIONS
 from tokensvc.errors import InvalidInputError
-from tokensvc.proxy.upstreams import Upstream
 from tokensvc.schemas.validation import is_loopback
+from tokensvc.service.store import Store
 
-if TYPE_CHECKING:
-    from litestar.types import ASGIApp
-
-SERVER_OPTIONS: dict[str, Any] = {
-    "access_log": False,  # URLs can hold keys
-    "proxy_headers": False,
-    "server_header": False,
-    "ws": "none",
-    "timeout_keep_alive": 75,
-    "timeout_graceful_shutdown": 20,
-}
 _SETTINGS_VARIABLE = "TOKENSVC_WORKER_SETTINGS"
-
-
-class Settings(msgspec.Struct, frozen=True):
-    """The command line fills this in, and each worker gets a copy."""
-
-    database: str | None
-    inflation: float
-    token: str | None
-    count_token: str | None
-    upstreams: list[Upstream]
-    fit: bool
-    translate_errors: bool
 
 
 def serve(settings: Settings, host: str, port: int, workers: int) -> None:
@@ -59,12 +38,10 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
         uvicorn.run(_app_of_process(settings), **options)
         return
 
-    from tokensvc.service import TokenService
-
     if settings.database == ":memory:":
         raise InvalidInputError("--workers", "several workers cannot share a database in memory")
     # A bad database is reported once and stops the start, where a worker would be restarted for ever.
-    TokenService(settings.database, inflation=settings.inflation).close()
+    Store(settings.database, inflation=settings.inflation).close()
     with TemporaryDirectory(prefix="tokensvc-metrics-") as metrics:
         os.environ.update(
             {"PROMETHEUS_MULTIPROC_DIR": metrics, _SETTINGS_VARIABLE: msgspec.json.encode(settings).decode()}
@@ -72,13 +49,11 @@ def serve(settings: Settings, host: str, port: int, workers: int) -> None:
         uvicorn.run(f"{__name__}:worker_app", factory=True, workers=workers, timeout_worker_healthcheck=60, **options)
 
 
-def worker_app() -> "ASGIApp":
+def worker_app() -> ASGIApp:
     return _app_of_process(msgspec.json.decode(os.environ[_SETTINGS_VARIABLE], type=Settings))
 
 
-def _app_of_process(settings: Settings) -> "ASGIApp":
-    from tokensvc.api.app import create_app
-
+def _app_of_process(settings: Settings) -> ASGIApp:
     app = create_app(settings)
     # Full collections would stall every request while they walk the imported modules.
     gc.freeze()

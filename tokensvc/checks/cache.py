@@ -5,8 +5,9 @@ from itertools import zip_longest
 
 from msgspec import Struct
 
-from tokensvc.checks.history import fingerprint
-from tokensvc.formats import FORMATS, Prompt, Tool, model_named_in
+from tokensvc.checks.history import FINGERPRINT_BYTES, fingerprint
+from tokensvc.formats import FORMATS, Message, Prompt, Tool, model_named_in
+from tokensvc.formats.digests import as_arrays
 from tokensvc.formats.reading import json_text
 from tokensvc.formats.registry import has_cache_marks
 from tokensvc.schemas.replies import CacheCheck, PrefixChange
@@ -30,7 +31,7 @@ class CachePrefix(Struct, frozen=True):
         settings = {
             **FORMATS[prompt.format].read_cache_settings(body),
             "tool_choice": (prompt.tool_choice, prompt.forced_tool),
-            "response schema": prompt.response_schema,
+            "response schema": as_arrays(prompt.response_schema),
         }
         return cls(
             model if isinstance(model, str) else None,
@@ -38,8 +39,14 @@ class CachePrefix(Struct, frozen=True):
             fingerprint([(message.role, message.name, message.parts) for message in prompt.system]),
             {name: fingerprint(json_text(value, name)) for name, value in settings.items() if value is not None},
             has_cache_marks(body),
-            [(each.index, fingerprint((each.role, each.name, each.parts, *each.tools))) for each in prompt.messages],
+            [(message.index, _message_digest(message)) for message in prompt.messages],
         )
+
+
+def _message_digest(message: Message) -> bytes:
+    if message.tools:
+        return fingerprint((message.role, message.name, message.parts, *message.tools))
+    return message.digest[:FINGERPRINT_BYTES]
 
 
 def check_cache_drop(

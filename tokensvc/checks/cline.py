@@ -11,7 +11,7 @@ from tokensvc.schemas.replies import SummaryCheck
 
 ENOUGH_SAVED = Fraction(3, 10)
 # By how many messages a cut may move so that the two sides still take turns.
-_LEAST_DETOUR = 6
+_MIN_DETOUR = 6
 
 
 def edit_as_cline(editor: Editor, edits: Edits, verdict: SummaryCheck) -> tuple[Edits, Fraction]:
@@ -42,7 +42,7 @@ def edit_as_cline(editor: Editor, edits: Edits, verdict: SummaryCheck) -> tuple[
         return new, saved
     # The steps above take no account of tool calls.
     if resume not in cut_points or history.head > KEPT_HEAD:
-        resume = _nearest(history, cut_points, resume, detour=max(_LEAST_DETOUR, remaining // 8))
+        resume = _nearest(history, cut_points, resume, detour=max(_MIN_DETOUR, remaining // 8))
     return Edits(new.replacements, Cut(Prefix.of(history, resume), marks_message_1=True)), saved
 
 

@@ -6,7 +6,7 @@ from functools import reduce
 from typing import NamedTuple
 
 from msgspec import UNSET
-from msgspec.structs import asdict, replace
+from msgspec.structs import replace
 
 from tokensvc.checks.cline import edit_as_cline
 from tokensvc.checks.editor import Editor
@@ -15,19 +15,22 @@ from tokensvc.checks.essentials import essentials_of
 from tokensvc.checks.history import History, fingerprint
 from tokensvc.checks.summarize import Situation, Sizer, check_bytes, check_tokens
 from tokensvc.checks.trimming import CannotHelpError, Trimmer
-from tokensvc.formats.usage import Usage
 from tokensvc.schemas.replies import Action, ContextPlan, Reason, SummaryCheck
 
 _HIDDEN_LINKS = (
     "The history is too long, but holds unknown fields or blocks that may tie tool calls to their results, "
     "so nothing was cut. Count it to see which they are, or send it in a known format."
 )
+_TRIGGER_FIELDS = (
+    *("prompt_tokens", "reason", "alternative", "may_be_truncated", "output_tokens", "cache_read_tokens"),
+    *("cache_write_tokens", "caches_for_an_hour", "context_tokens", "is_sum"),
+)
 
 
 class _Step(NamedTuple):
     new: Edits
     saved: Fraction
-    reason: Reason
+    reason: Reason | str
     advice: str
 
 
@@ -42,7 +45,7 @@ def plan_context(
 ) -> tuple[ContextPlan, Round | None]:
     """The reply, and the round to store if new edits were made."""
     edits, situation = Edits.in_force(rounds, history), situation.for_request(history.prompt)
-    trigger = fingerprint((history.digests[-1], *map(_as_digested, (situation.usage, situation.previous_usage))))
+    trigger = _trigger(history, situation)
     # Usage describes the history as it was before the cut that it caused, so it is acted on once.
     is_repeat = any(made.trigger == trigger for made in rounds)
     if is_repeat:
@@ -134,8 +137,8 @@ def _describe(editor: Editor, new: Edits) -> str:
     )
 
 
-def _as_digested(usage: Usage | None) -> object:
-    """Stored triggers were made without the two newest fields."""
-    return usage and {
-        name: value for name, value in asdict(usage).items() if name not in ("unusual", "ran_out_of_context")
-    }
+def _trigger(history: History, situation: Situation) -> bytes:
+    """A digest of what sets a round of edits off. It is stored, so its fields are spelled out."""
+    usages = (situation.usage, situation.previous_usage)
+    figures = (usage and {name: getattr(usage, name) for name in _TRIGGER_FIELDS} for usage in usages)
+    return fingerprint((history.digests[-1], *figures))

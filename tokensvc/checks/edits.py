@@ -8,7 +8,7 @@ from tokensvc.checks.history import History
 from tokensvc.checks.results import Place
 
 # Rounds made for a history that was since rewritten come back into force if the caller returns to it.
-_MOST_STALE_ROUNDS = 32
+_MAX_STALE_ROUNDS = 32
 
 
 class Prefix(Struct, frozen=True, array_like=True):
@@ -78,7 +78,7 @@ class Round(Struct, frozen=True):
 
 def with_round(rounds: Sequence[Round], made: Round, history: History) -> list[Round]:
     stale = [index for index, earlier in enumerate(rounds) if not earlier.applies_to(history)]
-    forgotten = set(stale[:-_MOST_STALE_ROUNDS])
+    forgotten = set(stale[:-_MAX_STALE_ROUNDS])
     return [*(earlier for index, earlier in enumerate(rounds) if index not in forgotten), made]
 
 

@@ -8,12 +8,13 @@ from typing import Any
 
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats import FORMATS, Format, Message, parse_request, request_of
-from tokensvc.formats.prompt import RawBlock, digest_of
+from tokensvc.formats.digests import digest_of
+from tokensvc.formats.prompt import RawBlock
 from tokensvc.formats.raw_blocks import is_known
 from tokensvc.formats.reading import Json
 
 KEPT_HEAD = 2
-_DIGEST_BYTES = 12
+FINGERPRINT_BYTES = 12
 _LINK_KEY = re.compile(r'(?i:tool|call|function)\w*":|.."(?:\w*(?:_id|Id)|id)":')
 
 
@@ -104,7 +105,7 @@ class History:
 
 
 def fingerprint(content: object) -> bytes:
-    return digest_of(content)[:_DIGEST_BYTES]
+    return digest_of(content)[:FINGERPRINT_BYTES]
 
 
 def _may_hide_link(message: Message) -> bool:

@@ -25,7 +25,7 @@ _REMARKS = ("explanation", "description", "reason", "command")
 _NO_CONTENT = re.compile(
     r"^\W*(?:\w+\W+)?(?:\w*error|failed)|unchanged since|no such file|not found|not exist|permission denied", re.I
 )
-_LONGEST_EXCUSE = 400
+_MAX_EXCUSE_LENGTH = 400
 
 
 class Read(NamedTuple):
@@ -98,7 +98,7 @@ def _native_reads(history: History) -> Iterator[Read]:
         if (subject := _subject(call)) is None or history.format.result_failed(history.wire[index], ordinal):
             continue
         text = "".join(part for part in result.parts if isinstance(part, str))
-        if len(text) > _LONGEST_EXCUSE or not _NO_CONTENT.search(text):
+        if len(text) > _MAX_EXCUSE_LENGTH or not _NO_CONTENT.search(text):
             has_media = any(not isinstance(part, str) for part in result.parts)
             yield Read((index, ordinal), subject, has_media or len(text) > 2 * len(READ_NOTICE))
 

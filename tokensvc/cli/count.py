@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 import click
 import msgspec
 
-from tokensvc.cli.options import database_option, name_of, service_to_read
+from tokensvc.cli.options import database_option, name_of, store_to_read
 from tokensvc.cli.output import percent, print_table, printable, warn
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats.registry import REQUEST_KEYS, is_message_list, is_request
@@ -41,14 +41,16 @@ def count(
     database: str | None,
 ) -> None:
     """Count FILES, or standard input. A JSON body or list of messages is a request, and anything else is text."""
-    with service_to_read(database) as service:
+    from tokensvc.service import counting
+
+    with store_to_read(database) as store:
         for number, file in enumerate(files or (sys.stdin.buffer,)):
             name = name_of(file)
             text = read_text(file, name)
             fields = {"text": text} if as_text else _subject(text, name)
             fields |= {key: value for key, value in (("model", model), ("gateway", gateway)) if value}
             try:
-                result = service.count(**{**fields, "detail": True})
+                result = counting.count(store, {**fields, "detail": True})
             except InvalidInputError as error:
                 is_unnamed = error.field == "model" and error.cause.startswith("is required")
                 cause = "--model is required, as the input names none" if is_unnamed else str(error)

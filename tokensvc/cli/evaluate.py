@@ -8,7 +8,7 @@ import msgspec
 
 from tokensvc.cli.options import log_argument, log_gateway_option, log_model_option
 from tokensvc.cli.output import percent, plural, print_table
-from tokensvc.logs import LEAST_SCORED_TOKENS
+from tokensvc.logs import MIN_SCORED_TOKENS
 
 if TYPE_CHECKING:
     from tokensvc.logs.evaluation import Results
@@ -22,7 +22,7 @@ _HEADER = ("gateway", "model", "samples", "factor", "offset", "scored", "error b
 @log_gateway_option
 @click.option(
     "--min-tokens",
-    default=LEAST_SCORED_TOKENS,
+    default=MIN_SCORED_TOKENS,
     type=click.IntRange(1),
     show_default=True,
     help="Smaller prompts are learned from, but not scored.",
@@ -38,10 +38,10 @@ def evaluate(paths: tuple[str, ...], model: str | None, gateway: str | None, min
     """
     from tokensvc.cli.progress import read_logs
     from tokensvc.logs.evaluation import Evaluation
-    from tokensvc.service import TokenService
+    from tokensvc.service.store import Store
 
-    with TokenService(":memory:") as service:
-        evaluation = Evaluation(service, min_tokens)
+    with Store(":memory:") as store:
+        evaluation = Evaluation(store, min_tokens)
         is_whole = read_logs(paths, evaluation.add, model, gateway)
         results = evaluation.results()
     if as_json:

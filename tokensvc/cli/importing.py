@@ -10,7 +10,7 @@ from tokensvc.cli.options import database_option, log_argument, log_gateway_opti
 from tokensvc.cli.output import plural, printable, warn
 from tokensvc.errors import StorageError
 
-_MOST_REASONS = 5
+_MAX_REASONS = 5
 
 
 @click.command(name="import")
@@ -28,14 +28,14 @@ def import_log(paths: tuple[str, ...], model: str | None, gateway: str | None, d
     from tokensvc.cli.progress import read_logs
     from tokensvc.logs.calls import LoggedCall
     from tokensvc.schemas.replies import ErrorReceipt
-    from tokensvc.service import TokenService
+    from tokensvc.service.store import Store
 
     tally: Counter[str] = Counter()
     reasons: Counter[str] = Counter()
-    with TokenService(database) as service:
+    with Store(database) as store:
 
         def learn(call: LoggedCall) -> None:
-            receipt = call.report(service)
+            receipt = call.report(store)
             if receipt.duplicate:
                 tally["already known"] += 1
             elif isinstance(receipt, ErrorReceipt):
@@ -51,7 +51,7 @@ def import_log(paths: tuple[str, ...], model: str | None, gateway: str | None, d
         except StorageError as error:
             done = plural(tally.total(), "call")
             raise StorageError(f"the database failed after {done}: {error}. Import again to go on.") from None
-    for reason, number in reasons.most_common(_MOST_REASONS):
+    for reason, number in reasons.most_common(_MAX_REASONS):
         warn(f"Set aside {plural(number, 'call')}: {reason}.")
     outcomes = ", ".join(f"{number:,} {outcome}" for outcome, number in tally.most_common())
     if tally or is_whole:

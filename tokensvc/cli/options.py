@@ -8,7 +8,7 @@ import click
 from tokensvc.cli.output import warn
 
 if TYPE_CHECKING:
-    from tokensvc.service import TokenService
+    from tokensvc.service.store import Store
 
 database_option = click.option(
     "--database",
@@ -42,17 +42,17 @@ def name_of(file: BinaryIO) -> str:
     return click.format_filename(getattr(file, "name", "<stdin>"))
 
 
-def service_to_read(database: str | None) -> "TokenService":
+def store_to_read(database: str | None) -> "Store":
     """Reading creates no SQLite file, so that a mistyped path does not pass for a database with nothing in it."""
-    from tokensvc.service import TokenService
+    from tokensvc.service.store import Store
     from tokensvc.storage.connections import database_url, is_in_memory
 
     url = database_url(database)
     if url.drivername == "sqlite" and not is_in_memory(url) and _is_absent(Path(str(url.database))):
         if database:
             warn(f"There is no database at {url.database}, so nothing has been learned.")
-        return TokenService(":memory:")
-    return TokenService(database)
+        return Store(":memory:")
+    return Store(database)
 
 
 def _is_absent(path: Path) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 import click
 
 # Narrower than this, a table would be all line breaks, so it is left to the terminal to wrap it.
-_LEAST_WIDTH = 80
+_MIN_WIDTH = 80
 _UNLIMITED_WIDTH = 10_000
 _FORMULA_STARTS = ("=", "+", "-", "@")
 
@@ -40,7 +40,7 @@ def print_table(
     from rich.text import Text
 
     cells = [{name: Text(printable(cell)) for name, cell in zip(header, row, strict=True)} for row in rows]
-    width = max(shutil.get_terminal_size().columns, _LEAST_WIDTH) if sys.stdout.isatty() else _UNLIMITED_WIDTH
+    width = max(shutil.get_terminal_size().columns, _MIN_WIDTH) if sys.stdout.isatty() else _UNLIMITED_WIDTH
     console = Console(width=width)
     for dropped in range(len(spare) + 1):
         left_out = spare[:dropped]

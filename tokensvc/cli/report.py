@@ -7,12 +7,13 @@ import click
 import msgspec
 from msgspec.structs import asdict
 
-from tokensvc.cli.options import database_option, service_to_read
+from tokensvc.cli.options import database_option, store_to_read
 from tokensvc.cli.output import percent, print_csv, print_table, printable
 from tokensvc.schemas.replies import CalibrationSummary, ConversationSummary
 
 if TYPE_CHECKING:
-    from tokensvc.service import TokenService
+    from tokensvc.schemas.replies import ConversationList
+    from tokensvc.service.store import Store
 
 _HEADER = (
     *("model", "gateway", "attention", "samples", "tokenizer", "factor", "offset"),
@@ -39,15 +40,16 @@ def report(gateway: str | None, conversations: bool, as_json: bool, as_csv: bool
     """Show what each route has learned. What needs attention comes first."""
     if as_json and as_csv:
         raise click.UsageError("give only one of --json and --csv")
-    with service_to_read(database) as service:
-        (_report_conversations if conversations else _report_routes)(service, gateway, as_json, as_csv)
+    with store_to_read(database) as store:
+        (_report_conversations if conversations else _report_routes)(store, gateway, as_json, as_csv)
 
 
-def _report_routes(service: "TokenService", gateway: str | None, as_json: bool, as_csv: bool) -> None:
-    reply = service.list_calibrations(gateway)
-    routes = reply.calibrations
+def _report_routes(store: "Store", gateway: str | None, as_json: bool, as_csv: bool) -> None:
+    from tokensvc.service.calibrations import list_calibrations
+
+    routes = list(list_calibrations(store, gateway, {}))
     if as_json:
-        click.echo(msgspec.json.encode(reply))
+        click.echo(msgspec.json.encode({"calibrations": routes}))
     elif as_csv:
         print_csv(_CSV_HEADER, map(_cells, routes))
     elif routes:
@@ -57,14 +59,16 @@ def _report_routes(service: "TokenService", gateway: str | None, as_json: bool, 
         click.echo(f"No route has had feedback yet. {_FIRST_STEPS}")
 
 
-def _report_conversations(service: "TokenService", gateway: str | None, as_json: bool, as_csv: bool) -> None:
-    from tokensvc.schemas.fields import MOST_PAGE_ROWS
+def _report_conversations(store: "Store", gateway: str | None, as_json: bool, as_csv: bool) -> None:
+    from tokensvc.conversations.views import list_conversations
+    from tokensvc.schemas.fields import MAX_PAGE_ROWS
 
-    reply = service.list_conversations(gateway, limit=MOST_PAGE_ROWS)
+    def page(offset: int) -> "ConversationList":
+        return list_conversations(store.database, gateway, {"limit": MAX_PAGE_ROWS, "offset": offset}, store.now())
+
+    reply = page(0)
     found = reply.conversations
-    while len(found) < reply.total and (
-        more := service.list_conversations(gateway, limit=MOST_PAGE_ROWS, offset=len(found)).conversations
-    ):
+    while len(found) < reply.total and (more := page(len(found)).conversations):
         found += more
     if as_json:
         click.echo(msgspec.json.encode(reply))

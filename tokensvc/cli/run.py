@@ -12,12 +12,12 @@ import click
 from tokensvc.cli.options import database_option, fit_option, translate_errors_option
 from tokensvc.cli.output import warn
 from tokensvc.errors import InvalidInputError, StorageError
-from tokensvc.schemas.fields import MOST_TOKENS
+from tokensvc.schemas.fields import MAX_TOKENS
 
 if TYPE_CHECKING:
     from tokensvc.agents.agent import Agent
     from tokensvc.agents.launch import Launch
-    from tokensvc.service import TokenService
+    from tokensvc.service.store import Store
 
 _WINDOW_VARIABLE = "TOKENSVC_WINDOW"
 _NO_CALLS = (
@@ -31,7 +31,7 @@ _NO_CALLS = (
 @click.option("--gateway", "-g", help="The label of every call. By default, the provider's name or the URL's host.")
 @click.option(
     "--window",
-    type=click.IntRange(1, MOST_TOKENS),
+    type=click.IntRange(1, MAX_TOKENS),
     metavar="TOKENS",
     envvar=_WINDOW_VARIABLE,
     show_envvar=True,
@@ -57,22 +57,23 @@ def run(
     die_of_ctrl_c()
     from tokensvc.agents import agent_started_by
     from tokensvc.agents.launch import Launch, NotProxiedError, Window
-    from tokensvc.api.background import loopback_listener, serving_proxy
+    from tokensvc.api.proxy import loopback_listener, serving_proxy
     from tokensvc.cli.run_summary import RouteSummary
+    from tokensvc.proxy.edits import Fitting
     from tokensvc.proxy.forwarding import Proxy
     from tokensvc.proxy.learning import BackgroundLearner
     from tokensvc.proxy.redirects import RUN_VARIABLE, Redirects
     from tokensvc.proxy.totals import RouteTotals, RunTotals
-    from tokensvc.service.token_service import fitting_for
+    from tokensvc.service.calibrations import get_model
 
     # They wait for the end, as the command may be drawing on the terminal.
     notes: list[str] = []
     agent = agent_started_by(command[0])
     with ExitStack() as stack:
-        service = stack.enter_context(_open_service(database, notes))
+        store = stack.enter_context(_open_store(database, notes))
         listener, url = stack.enter_context(loopback_listener())
         scratch = Path(stack.enter_context(TemporaryDirectory(prefix="tokensvc-run-")))
-        redirects, fitting = Redirects(url, gateway, os.environ), fitting_for(service, window)
+        redirects, fitting = Redirects(url, gateway, os.environ), Fitting(store, window)
 
         def find_window(url: str, model: str | None, alias: str = "") -> Window | None:
             session = agent and fitting.next_session(redirects.gateway_of(url), agent.name, model, alias)
@@ -80,10 +81,13 @@ def run(
 
         launch = Launch(list(command), os.environ, scratch, redirects.proxied, find_window)
         totals: RunTotals = defaultdict(RouteTotals)
-        learner = BackgroundLearner(service, notes.append, totals)
+        learner = BackgroundLearner(store, notes.append, totals)
         try:
             _prepare(launch, agent)
-            proxy = Proxy(redirects.upstreams, learner, fitting, fit=fit, translate_errors=translate_errors)
+            only_for = agent if launch.assumes_url else None
+            proxy = Proxy(
+                redirects.upstreams, learner, fitting, fit=fit, translate_errors=translate_errors, only_for=only_for
+            )
         except (NotProxiedError, InvalidInputError) as error:
             warn(f"tokensvc: {agent.title if agent else command[0]} runs without the proxy: {error}")
             stack.close()
@@ -94,7 +98,7 @@ def run(
             status = run_to_end(launch.command, {**os.environ, **variables})
             left = left_running(RUN_VARIABLE, variables[RUN_VARIABLE])
         for key, route in sorted(totals.items()):
-            info = service.get_model(key.model, key.gateway)
+            info = get_model(store, key)
             for line in RouteSummary(route, info, window, fit, agent, launch.told_window).lines():
                 warn(line)
     if left:
@@ -107,14 +111,14 @@ def run(
     exit_with(status)
 
 
-def _open_service(database: str | None, notes: list[str]) -> "TokenService":
-    from tokensvc.service import TokenService
+def _open_store(database: str | None, notes: list[str]) -> "Store":
+    from tokensvc.service.store import Store
 
     try:
-        return TokenService(database)
+        return Store(database)
     except StorageError as error:
         notes.append(f"nothing was saved, as the database is unavailable: {error}")
-        return TokenService(":memory:")
+        return Store(":memory:")
 
 
 def _prepare(launch: "Launch", agent: "Agent | None") -> None:

@@ -45,7 +45,7 @@ def serve(
 ) -> None:
     """Run the HTTP service."""
     from tokensvc.api import server
-    from tokensvc.api.server import Settings
+    from tokensvc.api.app import Settings
     from tokensvc.proxy.upstreams import parse_upstreams
 
     # uvicorn drains its requests on SIGTERM and then raises the signal again. That is a clean stop, not a failure.

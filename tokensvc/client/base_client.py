@@ -2,7 +2,7 @@
 
 from typing import TypeVar
 
-from tokensvc.client.endpoint import Endpoint
+from tokensvc.client.connection import Connection
 from tokensvc.client.outbox import Outbox
 from tokensvc.client.tap import attach
 
@@ -23,8 +23,8 @@ class BaseClient:
 
         `gateway` and `client` go with every call that names none. `client` defaults to a label of this instance's own.
         """
-        self._endpoint = Endpoint.of(url, token, gateway, client, timeout)
-        self._outbox = Outbox(self._endpoint)
+        self._connection = Connection.of(url, token, gateway, client, timeout)
+        self._outbox = Outbox(self._connection)
         self._connect()
 
     def wrap(self, http_client: HttpClient) -> HttpClient:

@@ -9,13 +9,13 @@ from collections import deque
 
 import httpx2
 
-from tokensvc.client.endpoint import Endpoint, ServiceError, checked
+from tokensvc.client.connection import Connection, ServiceError, checked
 from tokensvc.client.tap import harmless, logger
 from tokensvc.errors import TokensvcError
 from tokensvc.feedback.exchange import Exchange, NothingToReportError
 
-MOST_REPORTS = 1000
-MOST_BYTES = 64 * 1024 * 1024
+MAX_REPORTS = 1000
+MAX_BYTES = 64 * 1024 * 1024
 FLUSH_SECONDS = 5.0
 _EXIT_FLUSH_SECONDS = 2.0
 
@@ -23,8 +23,8 @@ _EXIT_FLUSH_SECONDS = 2.0
 class Outbox:
     """Bounded: the oldest reports give way. Its thread lives only while there is something to send."""
 
-    def __init__(self, endpoint: Endpoint) -> None:
-        self._endpoint = endpoint
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
         self._is_closed = False
         self._last_trouble: str | None = None
         self.start_afresh()
@@ -41,11 +41,11 @@ class Outbox:
     def submit(self, exchange: Exchange) -> None:
         size = exchange.size
         with self._changed:
-            if self._is_closed or size > MOST_BYTES:
+            if self._is_closed or size > MAX_BYTES:
                 return
             self._waiting.append((exchange, size))
             self._bytes += size
-            while len(self._waiting) > MOST_REPORTS or self._bytes > MOST_BYTES:
+            while len(self._waiting) > MAX_REPORTS or self._bytes > MAX_BYTES:
                 self._take()
             if not self._is_sending:
                 self._is_sending = True
@@ -89,7 +89,7 @@ class Outbox:
         except NothingToReportError as cause:
             logger.info("A call taught nothing: %s", cause)
         else:
-            self._send("/feedback/error" if "error" in fields else "/feedback/usage", self._endpoint.body(fields))
+            self._send("/feedback/error" if "error" in fields else "/feedback/usage", self._connection.body(fields))
 
     def _send(self, path: str, body: bytes) -> None:
         try:
@@ -107,8 +107,8 @@ class Outbox:
             self._last_trouble = None
 
     def _post(self, path: str, body: bytes) -> None:
-        self._http = self._http or httpx2.Client(**self._endpoint.http_options())
-        with self._endpoint.reaching():
+        self._http = self._http or httpx2.Client(**self._connection.http_options())
+        with self._connection.reaching():
             checked(self._http.post(path, content=body))
 
 

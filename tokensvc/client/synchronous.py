@@ -6,7 +6,7 @@ from typing import Any, Self, Unpack
 import httpx2
 
 from tokensvc.client.base_client import BaseClient
-from tokensvc.client.endpoint import Reply, checked, conversation_path, encode, reply_of
+from tokensvc.client.connection import Reply, checked, conversation_path, encode, reply_of
 from tokensvc.client.outbox import FLUSH_SECONDS
 from tokensvc.schemas.fields import (
     BatchFields,
@@ -38,60 +38,66 @@ from tokensvc.schemas.replies import (
     SummaryCheck,
     UsageReceipt,
 )
+from tokensvc.schemas.validation import known_keywords
 
 
 class TokenClient(BaseClient):
     """`TokenService`'s methods, replies and errors, over HTTP. Thread-safe."""
 
     def count(self, /, **fields: Unpack[CountFields]) -> Count:
-        return self._post("/count", fields, Count)
+        return self._post("/count", known_keywords(fields, CountFields), Count)
 
     def count_batch(self, /, **fields: Unpack[BatchFields]) -> BatchCount:
-        return self._post("/count/batch", fields, BatchCount)
+        return self._post("/count/batch", known_keywords(fields, BatchFields), BatchCount)
 
     def report_usage(self, /, **fields: Unpack[UsageFields]) -> UsageReceipt:
-        return self._post("/feedback/usage", fields, UsageReceipt)
+        return self._post("/feedback/usage", known_keywords(fields, UsageFields), UsageReceipt)
 
     def report_error(self, /, **fields: Unpack[ErrorFields]) -> ErrorReceipt:
-        return self._post("/feedback/error", fields, ErrorReceipt)
+        return self._post("/feedback/error", known_keywords(fields, ErrorFields), ErrorReceipt)
 
     def get_model(
         self, model: str, gateway: str | None = None, *, client: str | None = None, **limits: Unpack[EditorLimits]
     ) -> ModelInfo:
-        path = self._endpoint.path(
-            "models", model, gateway, {"client": client or self._endpoint.client or None, **limits}
+        path = self._connection.path(
+            "models",
+            model,
+            gateway,
+            {"client": client or self._connection.client or None, **known_keywords(limits, EditorLimits)},
         )
         return reply_of(self._send("GET", path), ModelInfo)
 
     def override_model(self, /, model: str, gateway: str | None = None, **fields: Unpack[OverrideFields]) -> ModelInfo:
-        return reply_of(self._send("PUT", self._endpoint.path("models", model, gateway), encode(fields)), ModelInfo)
+        return reply_of(self._send("PUT", self._connection.path("models", model, gateway), encode(fields)), ModelInfo)
 
     def list_calibrations(self, gateway: str | None = None) -> CalibrationList:
-        return reply_of(self._send("GET", self._endpoint.path("calibrations", None, gateway)), CalibrationList)
+        return reply_of(self._send("GET", self._connection.path("calibrations", None, gateway)), CalibrationList)
 
     def get_calibration(self, model: str, gateway: str | None = None) -> CalibrationDetail:
-        return reply_of(self._send("GET", self._endpoint.path("calibrations", model, gateway)), CalibrationDetail)
+        return reply_of(self._send("GET", self._connection.path("calibrations", model, gateway)), CalibrationDetail)
 
     def delete_calibration(self, model: str, gateway: str | None = None) -> None:
-        self._send("DELETE", self._endpoint.path("calibrations", model, gateway))
+        self._send("DELETE", self._connection.path("calibrations", model, gateway))
 
     def check_summarize(self, /, **fields: Unpack[SummarizeFields]) -> SummaryCheck:
-        return self._post("/checks/summarize", fields, SummaryCheck)
+        return self._post("/checks/summarize", known_keywords(fields, SummarizeFields), SummaryCheck)
 
     def check_cache_drop(self, /, **fields: Unpack[CacheDropFields]) -> CacheCheck:
-        return self._post("/checks/cache-drop", fields, CacheCheck)
+        return self._post("/checks/cache-drop", known_keywords(fields, CacheDropFields), CacheCheck)
 
     def plan_context(self, conversation: str, /, **fields: Unpack[ContextFields]) -> ContextPlan:
-        return self._post(conversation_path(conversation, "context"), fields, ContextPlan)
+        return self._post(
+            conversation_path(conversation, "context"), known_keywords(fields, ContextFields), ContextPlan
+        )
 
     def rollback_context(self, conversation: str, /, **fields: Unpack[RollbackFields]) -> Rollback:
-        return self._post(conversation_path(conversation, "rollback"), fields, Rollback)
+        return self._post(conversation_path(conversation, "rollback"), known_keywords(fields, RollbackFields), Rollback)
 
     def observe_events(self, conversation: str, /, **fields: Unpack[EventsFields]) -> CacheNotices:
-        return self._post(conversation_path(conversation, "events"), fields, CacheNotices)
+        return self._post(conversation_path(conversation, "events"), known_keywords(fields, EventsFields), CacheNotices)
 
     def list_conversations(self, gateway: str | None = None, **page: Unpack[PageFields]) -> ConversationList:
-        path = self._endpoint.path("conversations", None, gateway, page)
+        path = self._connection.path("conversations", None, gateway, known_keywords(page, PageFields))
         return reply_of(self._send("GET", path), ConversationList)
 
     def get_conversation(self, conversation: str, /) -> ConversationDetail:
@@ -116,11 +122,11 @@ class TokenClient(BaseClient):
         self.close()
 
     def _connect(self) -> None:
-        self._http = httpx2.Client(**self._endpoint.http_options())
+        self._http = httpx2.Client(**self._connection.http_options())
 
     def _post(self, path: str, fields: Mapping[str, Any], kind: type[Reply]) -> Reply:
-        return reply_of(self._send("POST", path, self._endpoint.body(fields)), kind)
+        return reply_of(self._send("POST", path, self._connection.body(fields)), kind)
 
     def _send(self, method: str, path: str, body: bytes | None = None) -> httpx2.Response:
-        with self._endpoint.reaching():
+        with self._connection.reaching():
             return checked(self._http.request(method, path, content=body))

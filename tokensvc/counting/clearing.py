@@ -11,7 +11,7 @@ from tokensvc.formats.prompt import Clearing
 
 _PLACEHOLDER = "[Tool result was cleared to manage context length]"
 _WARNING = "The request has the provider clear old tool results, so those are not counted."
-_DOUBTFUL_SHARE = 0.03
+_STDDEV_SHARE = 0.03
 
 
 def after_clearing(
@@ -33,8 +33,8 @@ def after_clearing(
 
     messages = tuple(replace(message, parts=tuple(map(cleared, message.parts))) for message in prompt.messages)
     after = measure(replace(prompt, messages=messages))
-    if size(as_sent) - size(after) < clearing.least_tokens:
+    if size(as_sent) - size(after) < clearing.min_tokens:
         return as_sent
     overhead, *rest = after.blocks
-    overhead = replace(overhead, counts=sum_counts([overhead.counts, {"doubt": _DOUBTFUL_SHARE * size(after)}]))
+    overhead = replace(overhead, counts=sum_counts([overhead.counts, {"doubt": _STDDEV_SHARE * size(after)}]))
     return replace(after, blocks=(overhead, *rest), warnings=(*after.warnings, _WARNING))

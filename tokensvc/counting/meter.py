@@ -10,10 +10,10 @@ from tokensvc.counting.sections import message_blocks, overhead_block, tool_bloc
 from tokensvc.counting.tally import Tally
 from tokensvc.counting.unread import unread_counts, unread_warnings, with_unread
 from tokensvc.formats import Prompt
-from tokensvc.formats.prompt import digest_of
+from tokensvc.formats.digests import digest_of
 from tokensvc.tokenizing import engines
 
-_SHORTEST_CACHED_TEXT = 1_000  # editors send floods of short texts, which would push conversations out of the cache
+_MIN_CACHED_TEXT_LENGTH = 1_000  # editors send floods of short texts, which would push conversations out of the cache
 _INEXACT = frozenset(("tool_schemas", "calls", "results", "media", "opaque", "doubt"))
 
 
@@ -48,7 +48,7 @@ def _measure_as_sent(prompt: Prompt, profile: Profile) -> Measure:
 
 def measure_text(text: str, profile: Profile) -> FragmentMeasure:
     digest = digest_of(text)
-    key = (digest, scope_of(profile), "text") if len(text) >= _SHORTEST_CACHED_TEXT else None
+    key = (digest, scope_of(profile), "text") if len(text) >= _MIN_CACHED_TEXT_LENGTH else None
     counted = cache.get(key) if key else None
     if counted is None:
         tally = Tally(profile)

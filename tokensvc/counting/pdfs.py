@@ -15,8 +15,8 @@ from tokensvc.formats import Media, Part, Prompt, RawBlock, Result
 if TYPE_CHECKING:
     from pypdf import PageObject
 
-MOST_DOCUMENTS = 100  # in one request, as each may take seconds
-MOST_PAGES_ACCEPTED = 10_000
+MAX_DOCUMENTS = 100  # in one request, as each may take seconds
+MAX_PAGES_ACCEPTED = 10_000
 MAX_PAGES = 1_000  # no provider takes more; a longer file is priced by its pages without being read
 MAX_PAGES_READ = 24  # evenly spaced, and the rest are taken to be like them
 MAX_CONTENT_BYTES = 2_000_000  # of drawing instructions, over all the pages read
@@ -57,8 +57,8 @@ class _Budget:
 
 def limit_documents(prompt: Prompt) -> None:
     parts = [part for message in (*prompt.system, *prompt.messages) for part in message.parts]
-    if _documents(parts) + sum(entry.json.count(_PDF_IN_BASE64) for entry in prompt.all_unread) > MOST_DOCUMENTS:
-        raise InvalidInputError("request", f"holds more than {MOST_DOCUMENTS} documents")
+    if _documents(parts) + sum(entry.json.count(_PDF_IN_BASE64) for entry in prompt.all_unread) > MAX_DOCUMENTS:
+        raise InvalidInputError("request", f"holds more than {MAX_DOCUMENTS} documents")
 
 
 def _documents(parts: Iterable[Part]) -> int:
@@ -93,7 +93,7 @@ def _read_within_limits(content: bytes, with_text: bool) -> Pdf | None:
         brotli_maximum_output_length=MAX_STREAM_BYTES,
         run_length_maximum_output_length=MAX_STREAM_BYTES,
         stream_parsing_work_maximum_count=MAX_OPERATIONS,
-        page_tree_maximum_entries=2 * MOST_PAGES_ACCEPTED,
+        page_tree_maximum_entries=2 * MAX_PAGES_ACCEPTED,
         jbig2dec_binary=None,
     ):
         return _read(content, with_text)
@@ -107,11 +107,11 @@ def _read(content: bytes, with_text: bool) -> Pdf | None:
         tree: Any = reader.root_object["/Pages"]
         declared = int(tree.get("/Count", 0))
         pages = reader.pages
-        count = declared if declared > MOST_PAGES_ACCEPTED else len(pages)
+        count = declared if declared > MAX_PAGES_ACCEPTED else len(pages)
     except Exception:  # pypdf lets many kinds of error out of a damaged file
         return None
-    if count > MOST_PAGES_ACCEPTED:
-        raise InvalidInputError("request", f"holds a PDF of more than {MOST_PAGES_ACCEPTED:,} pages")
+    if count > MAX_PAGES_ACCEPTED:
+        raise InvalidInputError("request", f"holds a PDF of more than {MAX_PAGES_ACCEPTED:,} pages")
     texts: list[str] = []
     if with_text and count <= MAX_PAGES:
         budget, wanted = _Budget(), min(count, MAX_PAGES_READ)

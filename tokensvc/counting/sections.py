@@ -13,10 +13,10 @@ from tokensvc.counting.tally import Tally
 from tokensvc.counting.templates import TEMPLATES
 from tokensvc.counting.unread import with_unread
 from tokensvc.formats import Message, Part, Prompt, Reasoning, Result, Tool
-from tokensvc.formats.prompt import digest_of
+from tokensvc.formats.digests import digest_of
 from tokensvc.tokenizing import engines
 
-_HELD_INPUT_DOUBT = 10_000
+_HELD_INPUT_STDDEV = 10_000
 # A tool that is worth deferring is large. Those in agents' logs take 700 to 1,300 tokens each.
 _UNDEFINED_TOOL_TOKENS = 900
 _UNDEFINED_TOOLS = "A tool search loaded tools that the request does not define, so they were priced at a usual size."
@@ -56,7 +56,7 @@ def overhead_block(prompt: Prompt, profile: Profile) -> Block:
     if shares_system and template.system_separator:
         tally.separator(prompt.system[0].parts, template.system_separator)
     if prompt.held_by:
-        tally.add("doubt", _HELD_INPUT_DOUBT)
+        tally.add("doubt", _HELD_INPUT_STDDEV)
     settings = (prompt.format, prompt.tool_choice, prompt.forced_tool, prompt.thinking, prompt.media_detail)
     # Only those that are on join the digest, so that the stored digests of other requests still match.
     options = [name for name, is_on in (("citations", prompt.cites), ("passes", prompt.runs_several_passes)) if is_on]
@@ -95,11 +95,10 @@ def message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tu
             keys.append(_MessageKey(digest_of(("ignored", message.role, message.parts)), scope, False, False))
             contents.append((message,))
             continue
-        digest = digest_of((message.role, message.name, message.parts))
         keeps_reasoning = position >= reasoning_from and (
             message.role == "assistant" if think_tags else Reasoning in map(type, message.parts)
         )
-        keys.append(_MessageKey(digest, scope, message.role == role, keeps_reasoning))
+        keys.append(_MessageKey(message.digest, scope, message.role == role, keeps_reasoning))
         contents.append((message,))
         role = message.role
 

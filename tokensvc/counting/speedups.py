@@ -11,7 +11,7 @@ Item = TypeVar("Item")
 Value = TypeVar("Value")
 
 _HELPERS = min(os.cpu_count() or 1, 4) - 1
-_FEWEST_ITEMS = 16
+_MIN_ITEMS = 16
 
 
 class RecentCache(Generic[Value]):
@@ -47,7 +47,7 @@ class _OtherCores:
         The caller works too, so it never waits for threads that are busy elsewhere.
         """
         remaining = map(work, items)
-        if len(items) < _FEWEST_ITEMS or not _HELPERS:
+        if len(items) < _MIN_ITEMS or not _HELPERS:
             return remaining
         with self._lock:
             self._pool = self._pool or ThreadPoolExecutor(_HELPERS, "tokensvc-tokenize")

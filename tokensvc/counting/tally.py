@@ -14,7 +14,7 @@ from tokensvc.counting.templates import BREAK, CONTROL, TEMPLATES
 from tokensvc.counting.traits import add_traits
 from tokensvc.formats import Call, Media, Part, RawBlock, Reasoning, Result, Tool, raw_blocks
 from tokensvc.formats.media import decode_base64
-from tokensvc.formats.prompt import ToolWithNotes, Unread
+from tokensvc.formats.prompt import Unread
 from tokensvc.formats.tools import is_run_by_provider
 from tokensvc.tokenizing import engines
 
@@ -24,14 +24,14 @@ _BYTES_PER_PAGE = 50_000
 _BUILTIN_TOOL_TOKENS = 300
 _REMOTE_RECORDING_TOKENS = 2_000
 _RECORDING_BYTES_PER_TOKEN = {"audio": 500, "video": 600}
-_REMOTE_DOCUMENT_DOUBT = 5_000
-_PAGE_DOUBT = 270  # whether and at what size a page is also sent as a picture
-_UNKNOWN_TOOL_DOUBT = 600
-_RAW_BLOCK_DOUBT = 10
+_REMOTE_DOCUMENT_STDDEV = 5_000
+_PAGE_STDDEV = 270  # whether and at what size a page is also sent as a picture
+_UNKNOWN_TOOL_STDDEV = 600
+_RAW_BLOCK_STDDEV = 10
 
 # The opening words of a long string in a schema.
 _LONG_STRING = re.compile(r'"(?=([^"\\]{0,40}))((?:[^"\\]|\\.)*+)"')
-_SHORTEST_LONG_STRING = 400
+_MIN_LONG_STRING_LENGTH = 400
 
 
 class Tally:
@@ -49,7 +49,7 @@ class Tally:
         if amount:
             self.counts[feature] = self.counts.get(feature, 0) + amount
 
-    def doubt(self, tokens: float, warning: str) -> None:
+    def add_stddev(self, tokens: float, warning: str) -> None:
         self.add("doubt", tokens)
         if warning not in self.warnings:
             self.warnings.append(warning)
@@ -95,7 +95,7 @@ class Tally:
         if tool.deferred:
             self.warnings.append("Deferred tools are charged only once a tool search has loaded them.")
             return
-        if isinstance(tool, ToolWithNotes):
+        if tool.notes:
             self.add("tool_schemas", round(self._own_tokens(tool.notes)))
         if tool.builtin:
             self._builtin(tool)
@@ -119,8 +119,8 @@ class Tally:
         )
         self.add("opaque", _BUILTIN_TOOL_TOKENS if known is None else known)
         self.add("server_tools", is_run_by_provider(tool))
-        self.doubt(
-            _UNKNOWN_TOOL_DOUBT if known is None and is_run_by_provider(tool) else 150 + (known or 0) / 20,
+        self.add_stddev(
+            _UNKNOWN_TOOL_STDDEV if known is None and is_run_by_provider(tool) else 150 + (known or 0) / 20,
             f"The provider's own tool {quoted(tool.builtin)} adds input that the request does not show.",
         )
 
@@ -128,21 +128,27 @@ class Tally:
         schema = decode(tool.schema or "{}")
         if schema is None:
             tokens = self._tokens(f"{tool.name} {tool.description} {tool.schema}")
-            self.doubt(tokens / 3, "A schema is not JSON or is nested too deeply, so it was counted as plain text.")
+            self.add_stddev(
+                tokens / 3, "A schema is not JSON or is nested too deeply, so it was counted as plain text."
+            )
             return tokens
         references = References(schema) if expand and '"$ref"' in tool.schema else None
         rendered = render(tool, references.expanded() if references else schema)
         tokens = self._rendered_tokens(rendered)
         if references and references.cut_short:
-            self.doubt(tokens / 2, "A schema refers to itself, to something missing or to too much, and was estimated.")
-        self._doubt_left_out(tool, rendered + tool.notes if isinstance(tool, ToolWithNotes) else rendered)
+            self.add_stddev(
+                tokens / 2, "A schema refers to itself, to something missing or to too much, and was estimated."
+            )
+        self._allow_for_unshown_text(tool, rendered + tool.notes)
         return tokens
 
-    def _doubt_left_out(self, tool: Tool, rendered: str) -> None:
+    def _allow_for_unshown_text(self, tool: Tool, rendered: str) -> None:
         """Templates are reconstructed, so a long text that one leaves out may be shown all the same."""
         for opening, text in _LONG_STRING.findall(tool.schema + tool.returns):
-            if len(text) >= _SHORTEST_LONG_STRING and opening.strip() not in rendered:
-                self.doubt(self._tokens(text) / 2.5, "A schema holds a long text that the model is not known to see.")
+            if len(text) >= _MIN_LONG_STRING_LENGTH and opening.strip() not in rendered:
+                self.add_stddev(
+                    self._tokens(text) / 2.5, "A schema holds a long text that the model is not known to see."
+                )
 
     def _result(self, result: Result) -> None:
         self.add("results", 1)
@@ -170,7 +176,7 @@ class Tally:
     def _tokens(self, text: str) -> int:
         tokens = self._engine.count(text)
         if (limit := self._engine.sample_above) and len(text) > limit:
-            self.doubt(tokens / 50, f"A text of over {limit:,} characters was counted from a sample.")
+            self.add_stddev(tokens / 50, f"A text of over {limit:,} characters was counted from a sample.")
         return tokens
 
     def _reasoning(self, reasoning: Reasoning) -> None:
@@ -182,7 +188,7 @@ class Tally:
     def _encrypted(self, ciphertext: str, shown_tokens: float, what: str) -> None:
         whole = max(len(ciphertext) - self._rules.encrypted_envelope, 0) * self._rules.encrypted_rate
         self.add("opaque", max(whole - shown_tokens, 0))
-        self.doubt(20 + whole / 2, f"Encrypted {what} was estimated from its length.")
+        self.add_stddev(20 + whole / 2, f"Encrypted {what} was estimated from its length.")
 
     def _raw_block(self, block: RawBlock) -> None:
         text, media, encrypted = raw_blocks.contents_of(block)
@@ -190,13 +196,13 @@ class Tally:
         if not raw_blocks.is_known(block):
             tokens = self._tokens(text) + sum(map(len, encrypted)) / 4
             self.add("opaque", tokens)
-            self.doubt(50 + tokens / 2, f"A block of type {quoted(block.kind)} was estimated from its JSON.")
+            self.add_stddev(50 + tokens / 2, f"A block of type {quoted(block.kind)} was estimated from its JSON.")
             return
         self.text(text)
         self.add("calls", raw_blocks.is_call(block))
         self.add("results", raw_blocks.is_result(block))
         self.add("tool_references", block.kind == "tool_reference")
-        self.add("doubt", _RAW_BLOCK_DOUBT)
+        self.add("doubt", _RAW_BLOCK_STDDEV)
         for ciphertext in encrypted:
             self._encrypted(ciphertext, 0, "content")
 
@@ -208,11 +214,13 @@ class Tally:
             self._document(media, content)
         elif media.kind == "audio" and (seconds := _duration(content)):
             self.add("media", tokens := round(seconds * self._rules.audio_rate))
-            self.doubt(10 + tokens / 10, "Audio is estimated from its duration.")
+            self.add_stddev(10 + tokens / 10, "Audio is estimated from its duration.")
         else:
             tokens = len(content) // _RECORDING_BYTES_PER_TOKEN[media.kind] if content else _REMOTE_RECORDING_TOKENS
             self.add("media", tokens)
-            self.doubt(200 + 2 * tokens, "Audio of unknown duration, and video, are estimated from their size alone.")
+            self.add_stddev(
+                200 + 2 * tokens, "Audio of unknown duration, and video, are estimated from their size alone."
+            )
 
     def _image(self, media: Media, content: bytes) -> None:
         size = image_size(content)
@@ -221,7 +229,7 @@ class Tally:
         self.add("images", 1)
         if size is None:
             cause = "given by URL or file id is never fetched" if media.reference else "could not be read"
-            self.doubt(tokens * 0.6, f"An image {cause}, so it was priced at a usual size.")
+            self.add_stddev(tokens * 0.6, f"An image {cause}, so it was priced at a usual size.")
 
     def _document(self, media: Media, content: bytes) -> None:
         rule = self._rules.pdf
@@ -235,11 +243,13 @@ class Tally:
         self.add("media", tokens)
         self.add("pages", pages)
         if media.reference:
-            self.doubt(_REMOTE_DOCUMENT_DOUBT, "A file given by URL or id is never fetched; it was priced as one page.")
+            self.add_stddev(
+                _REMOTE_DOCUMENT_STDDEV, "A file given by URL or id is never fetched; it was priced as one page."
+            )
         elif pdf is None or (rule.text and not pdf.texts):
-            self.doubt(tokens, "A document could not be read, so it was estimated from its size.")
+            self.add_stddev(tokens, "A document could not be read, so it was estimated from its size.")
         else:
-            self.doubt(_PAGE_DOUBT * pages + tokens * 0.1, "PDFs are estimated from their pages and text.")
+            self.add_stddev(_PAGE_STDDEV * pages + tokens * 0.1, "PDFs are estimated from their pages and text.")
 
 
 def _duration(recording: bytes) -> float | None:

@@ -138,7 +138,7 @@ _BYTES = re.compile(r"(?<![\w.])(\d{1,12}(?:\.\d+)?) ?(bytes|[kmg]i?b)\b")
 _BYTES_IN = {"b": 1, "k": 10**3, "m": 10**6, "g": 10**9}  # the smaller reading of each unit
 _MIN_BODY_CAP = 1000
 # No model's context is this small, so a smaller "limit" counts something else.
-_SMALLEST_LIMIT = 16
+_MIN_LIMIT = 16
 _PROMPT_SIZES = (Role.INPUT, Role.INPUT_FLOOR, Role.TOTAL)
 
 
@@ -183,7 +183,7 @@ def _figures(statement: str) -> dict[Role, int]:
     found: dict[Role, int] = {}
     parts, is_summed = 0, False
     for role, value in quantities(statement):
-        if value > MAX_COUNT or (role is Role.LIMIT and value < _SMALLEST_LIMIT):
+        if value > MAX_COUNT or (role is Role.LIMIT and value < _MIN_LIMIT):
             continue
         if role is Role.INPUT_PART:
             parts += 0 if is_summed else value

@@ -21,7 +21,7 @@ _WORD_BREAK = re.compile(r"(?<=[a-z0-9])(?=[A-Z])|[^A-Za-z0-9]+")
 # Bodies carry credentials at their top, for routers such as LiteLLM, and in the entries of remote tools.
 _REMOTE_TOOLS = ("tools", "mcp_servers")
 # Local servers get keys such as "x" or "anything". Blanking every such word would change the prompt's size.
-_LEAST_KEY_IN_ERROR, _LEAST_KEY_IN_PROMPT = 6, 16
+_MIN_KEY_IN_ERROR, _MIN_KEY_IN_PROMPT = 6, 16
 _ABOUT_SIZE = ("context_overflow", "payload_too_large")
 
 
@@ -49,7 +49,7 @@ class Exchange:
     def subject(self) -> dict[str, Any]:
         """The fields that say what was sent."""
         try:
-            request = json.loads(self._without_keys(self.body.decode("utf-8-sig"), _LEAST_KEY_IN_PROMPT))
+            request = json.loads(self._without_keys(self.body.decode("utf-8-sig"), _MIN_KEY_IN_PROMPT))
         except (ValueError, RecursionError):
             request = None
         if not isinstance(request, dict):
@@ -68,11 +68,11 @@ class Exchange:
         if outcome is None or read_error(outcome["error"], status, self.body).kind not in _ABOUT_SIZE:
             raise NothingToReportError(f"the upstream answered {status or 'with an error'}, which is no overflow")
         error = outcome["error"] if isinstance(outcome["error"], str) else json.dumps(outcome["error"])
-        return {"error": self._without_keys(error, _LEAST_KEY_IN_ERROR), "status": status}
+        return {"error": self._without_keys(error, _MIN_KEY_IN_ERROR), "status": status}
 
-    def _without_keys(self, text: str, least_length: int) -> str:
+    def _without_keys(self, text: str, min_length: int) -> str:
         for key in self.keys:
-            if len(key) >= least_length:
+            if len(key) >= min_length:
                 text = text.replace(key, "[key]")
         return text
 

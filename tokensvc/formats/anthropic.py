@@ -231,6 +231,6 @@ def _clearing(edit: Node) -> Clearing:
         trigger_tokens=0 if counts_calls else trigger.tokens("value") or _CLEARING_TRIGGER,
         trigger_calls=(trigger.tokens("value") or 0) if counts_calls else 0,
         kept_results=(edit.child("keep").tokens("value") or 0) if edit.has("keep") else _KEPT_RESULTS,
-        least_tokens=edit.child("clear_at_least").tokens("value") or 0,
+        min_tokens=edit.child("clear_at_least").tokens("value") or 0,
         spared_tools=tuple(map(str, spared)) if isinstance(spared, list | tuple) else (),
     )

@@ -1,11 +1,12 @@
 """The neutral form of a request. Free-form JSON is held as compact text, so a Prompt is shallow and hashable."""
 
-import hashlib
+from functools import cached_property
 from typing import Literal
 
-import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
+
+from tokensvc.formats.digests import Digested, Layout, digest_of
 
 ToolChoice = Literal["auto", "none", "required"]
 Thinking = Literal["default", "off", "light", "on"]
@@ -13,47 +14,50 @@ MediaKind = Literal["image", "document", "audio", "video"]
 
 ALL_TURNS = 2**31
 
-_encode = msgspec.msgpack.Encoder().encode
+_TOOL_FIELDS = ("name", "description", "schema", "returns", "deferred", "builtin")
+_TOOL, _TOOL_WITH_NOTES = Layout("Tool", _TOOL_FIELDS), Layout("ToolWithNotes", (*_TOOL_FIELDS, "notes"))
 
 
-class _Digested(Struct, frozen=True, gc=False, tag=True, array_like=True):
-    """Stored digests hold the class's name and its fields in order, so neither can change."""
-
-
-class Call(_Digested, frozen=True):
+class Call(Digested, frozen=True):
     id: str
     name: str
     arguments: str
 
+    layout = Layout("Call", ("id", "name", "arguments"))
 
-class Result(_Digested, frozen=True):
+
+class Result(Digested, frozen=True):
     call_id: str
     name: str  # of the tool, when the request shows it
     parts: tuple["Part", ...]
     parallel: bool = False  # its call was one of several in a message
 
+    layout = Layout("Result", ("call_id", "name", "parts", "parallel"))
 
-class Reasoning(_Digested, frozen=True):
+
+class Reasoning(Digested, frozen=True):
     text: str
     encrypted: str = ""  # a signature or ciphertext from which the provider restores the real reasoning
 
+    layout = Layout("Reasoning", ("text", "encrypted"))
 
-class Media(_Digested, frozen=True):
+
+class Media(Digested, frozen=True):
     kind: MediaKind
     data: str  # base64; empty when the body only points at the content
     reference: str = ""  # a URL or file id
     detail: str = ""
 
+    layout = Layout("Media", ("kind", "data", "reference", "detail"))
 
-class RawBlock(_Digested, frozen=True, tag="Unknown"):
+
+class RawBlock(Digested, frozen=True):
     """A block that is kept as its JSON. `raw_blocks.py` tells what it holds."""
 
     kind: str
     json: str
 
-    def __repr__(self) -> str:
-        """The digest of content with a lone surrogate is made from this."""
-        return f"Unknown(kind={self.kind!r}, json={self.json!r})"
+    layout = Layout("Unknown", ("kind", "json"))
 
 
 class Unread(Struct, frozen=True, gc=False):
@@ -67,7 +71,7 @@ Part = str | Call | Result | Reasoning | Media | RawBlock
 Parts = tuple[Part, ...]
 
 
-class Message(Struct, frozen=True, gc=False):
+class Message(Struct, frozen=True, dict=True):
     role: str  # system, developer, user, assistant or tool
     parts: tuple[Part, ...]
     index: int | None  # in the wire list; None for system text that has a field of its own
@@ -77,12 +81,17 @@ class Message(Struct, frozen=True, gc=False):
     is_summary: bool = False  # it holds the provider's own summary of what came before
     is_ignored: bool = False  # the provider leaves it out of the prompt
 
+    @cached_property
+    def digest(self) -> bytes:
+        """The same wherever it stands, whatever its cache marks, and however its text is spelled."""
+        return digest_of((self.role, self.name, self.parts))
+
     @property
     def is_instruction(self) -> bool:
         return self.role in ("system", "developer")
 
 
-class Tool(_Digested, frozen=True):
+class Tool(Digested, frozen=True):
     """A function, a response schema, or a tool that the provider defines."""
 
     name: str
@@ -91,10 +100,11 @@ class Tool(_Digested, frozen=True):
     returns: str = ""  # the schema of the result
     deferred: bool = False  # left out of the prompt until a tool search finds it
     builtin: str = ""  # the provider's type for a tool of its own
-
-
-class ToolWithNotes(Tool, frozen=True):
     notes: str = ""  # more that the model sees, such as examples or a grammar
+
+    @property
+    def layout(self) -> Layout:
+        return _TOOL_WITH_NOTES if self.notes else _TOOL
 
 
 class Clearing(Struct, frozen=True, gc=False):
@@ -103,7 +113,7 @@ class Clearing(Struct, frozen=True, gc=False):
     trigger_tokens: int
     trigger_calls: int
     kept_results: int
-    least_tokens: int  # nothing is cleared if that would free less
+    min_tokens: int  # nothing is cleared if that would free less
     spared_tools: tuple[str, ...]
 
 
@@ -134,15 +144,6 @@ class Prompt(Struct, frozen=True, gc=False):
     @property
     def all_unread(self) -> list[Unread]:
         return [*self.unread, *(entry for message in self.messages for entry in message.unread)]
-
-
-def digest_of(content: object) -> bytes:
-    """Recognizes content without keeping it. Digests are stored, so the encoding can never change."""
-    try:
-        encoded = _encode(content)
-    except UnicodeEncodeError:  # a lone surrogate
-        encoded = ascii(content).encode()
-    return hashlib.sha256(encoded).digest()[:16]
 
 
 def arranged(prompt: Prompt) -> Prompt:

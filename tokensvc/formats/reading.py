@@ -25,10 +25,10 @@ _JSON_NAMES = {
     list: "a list",
     dict: "an object",
 }
-_MOST_TOKENS = 2**31
-_MOST_LEVELS = 32
+_MAX_TOKENS = 2**31
+_MAX_LEVELS = 32
 # Numbers and flags under a short key are settings, unless there are as many as in a list of token ids.
-_LONGEST_SETTING = 200
+_MAX_SETTING_LENGTH = 200
 _STRING_VALUE = re.compile(r'(?:^|[:,\[])"(?:[^"\\]|\\.)++"(?!:)')
 
 
@@ -61,8 +61,8 @@ class Node:
             raise InvalidInputError(f"{self.path}.{key}", "is required")
 
     def require_shallow(self) -> None:
-        if self.path.count(".") > _MOST_LEVELS:
-            raise InvalidInputError(self.path, f"content is nested more than {_MOST_LEVELS} levels deep")
+        if self.path.count(".") > _MAX_LEVELS:
+            raise InvalidInputError(self.path, f"content is nested more than {_MAX_LEVELS} levels deep")
 
     def take(self, key: str) -> Any:
         self._taken.add(key)
@@ -99,8 +99,8 @@ class Node:
             value = self.take(key)
             if isinstance(value, bool) or not isinstance(value, int | float):
                 raise wrong_type(f"{self.path}.{key}", "a number", value)
-            if not abs(value) < _MOST_TOKENS:
-                raise InvalidInputError(f"{self.path}.{key}", f"must be below {_MOST_TOKENS}")
+            if not abs(value) < _MAX_TOKENS:
+                raise InvalidInputError(f"{self.path}.{key}", f"must be below {_MAX_TOKENS}")
             if value > 0:
                 return int(value)
         return None
@@ -188,5 +188,5 @@ def _unread(path: str, key: object, value: object) -> Unread | None:
         text = json_text({key: value}, path)
     except InvalidInputError:  # An argument for an SDK, such as its NOT_GIVEN, is never sent.
         return None
-    is_content = len(text) > _LONGEST_SETTING or _STRING_VALUE.search(text)
+    is_content = len(text) > _MAX_SETTING_LENGTH or _STRING_VALUE.search(text)
     return Unread(f"{path}.{key}", text) if is_content else None

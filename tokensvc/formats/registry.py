@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats.prompt import Message, Prompt, arranged
-from tokensvc.formats.reading import Json, as_object, json_text, objects_in, plain_keys
+from tokensvc.formats.reading import Json, as_object, json_text, objects_in, plain_key, plain_keys
 from tokensvc.formats.wire_format import Outline, WireFormat
 
 # Detection asks them in this order, so the particular go before the general.
@@ -71,6 +71,11 @@ def text_prompt(text: str) -> Prompt:
 
 def is_request(body: Json) -> bool:
     return not REQUEST_KEYS.isdisjoint(body) and any(format.holds_input(body) for format in _LOADED)
+
+
+def is_request_key(key: str) -> bool:
+    """Whether some format knows it as a request's input or as a setting."""
+    return key in REQUEST_KEYS or plain_key(key) in _SETTINGS
 
 
 def is_message_list(value: object) -> bool:

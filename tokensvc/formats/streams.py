@@ -12,7 +12,7 @@ from tokensvc.formats.reading import Json, objects_in, plain_key, plain_keys
 from tokensvc.formats.registry import FORMATS
 from tokensvc.formats.wire_format import WireFormat
 
-_MOST_BYTES = 32 * 1024 * 1024
+_MAX_BYTES = 32 * 1024 * 1024
 # Figures are cumulative, so the first event and the last few say everything.
 _LAST_EVENTS = 4
 FULL_WINDOW = "model_context_window_exceeded"
@@ -102,7 +102,7 @@ class ReplyReader:
         if not self._has_begun and FrameSplitter.starts(chunk):
             self._splitter = FrameSplitter()
         self._has_begun |= bool(chunk)
-        if self._is_too_large or len(self._error) + self._splitter.size + len(chunk) > _MOST_BYTES:
+        if self._is_too_large or len(self._error) + self._splitter.size + len(chunk) > _MAX_BYTES:
             self._is_too_large, self._splitter, self._error = True, EventSplitter(), bytearray()
         elif self.status >= 400:
             self._error += chunk

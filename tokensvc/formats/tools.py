@@ -1,8 +1,8 @@
 """Tools, response schemas and the settings around them, which several formats spell alike."""
 
-from msgspec.structs import asdict
+from msgspec.structs import replace
 
-from tokensvc.formats.prompt import ALL_TURNS, Thinking, Tool, ToolChoice, ToolWithNotes
+from tokensvc.formats.prompt import ALL_TURNS, Thinking, Tool, ToolChoice
 from tokensvc.formats.reading import Json, Node, json_text, value_at
 
 _SCHEMA_KEYS = ("parameters", "input_schema", "inputSchema", "parametersJsonSchema", "schema", "format")
@@ -72,7 +72,7 @@ def _builtin(tool: Node, kind: str) -> Tool:
 
 def _with_notes(tool: Tool, *notes: str) -> Tool:
     text = "\n".join(note for note in notes if note not in ("", "[]"))
-    return ToolWithNotes(**asdict(tool), notes=text) if text else tool
+    return replace(tool, notes=text)
 
 
 def read_response_schema(parent: Node, key: str) -> Tool | None:

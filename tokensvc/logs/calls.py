@@ -8,10 +8,10 @@ from tokensvc.errors import InvalidInputError
 from tokensvc.formats import model_named_in
 from tokensvc.logs.records import Record, milliseconds
 from tokensvc.schemas.replies import Count, ErrorReceipt, UsageReceipt
-from tokensvc.service import TokenService
-from tokensvc.service.reported_call import Origin
+from tokensvc.service import counting, reports
+from tokensvc.service.reported_call import Origin, read_error_report, read_usage_report
+from tokensvc.service.store import Store
 from tokensvc.service.subjects import caller_of, with_envelope
-from tokensvc.service.token_service import report_call
 from tokensvc.storage.routes import RouteKey
 
 NO_OUTCOME = "has none of `usage`, `prompt_tokens`, `response`, `error` and `body`, or no request to go with it"
@@ -22,7 +22,7 @@ _CLIENT = "tokensvc import"
 
 @dataclass(frozen=True)
 class LoggedCall:
-    """One logged call. `fields` is the body that a feedback route would take."""
+    """One logged call. `fields` is the body that a feedback endpoint would take."""
 
     record: Record
     route: RouteKey
@@ -55,11 +55,13 @@ class LoggedCall:
         origin = Origin(at, is_logged=True, is_partial=record.get("partial") is True)
         return cls(record, caller_of(fields, request).key, fields, "error" in outcome, origin)
 
-    def count(self, service: TokenService) -> Count:
-        return service.count(**self.fields)
+    def count(self, store: Store) -> Count:
+        return counting.count(store, self.fields)
 
-    def report(self, service: TokenService) -> UsageReceipt | ErrorReceipt:
-        return report_call(service, self.fields, self.failed, self.origin)
+    def report(self, store: Store) -> UsageReceipt | ErrorReceipt:
+        read = read_error_report if self.failed else read_usage_report
+        [recorded] = reports.record(store, [read(store, self.fields, self.origin)])
+        return recorded.error_receipt() if self.failed else recorded.usage_receipt()
 
 
 def _outcome_of(record: Record) -> dict[str, Any]:

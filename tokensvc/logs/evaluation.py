@@ -8,9 +8,10 @@ from msgspec import Struct
 from tokensvc.calibration.scorecard import Score
 from tokensvc.logs.calls import LoggedCall
 from tokensvc.logs.records import Record
-from tokensvc.schemas.fields import MOST_TOKENS
+from tokensvc.schemas.fields import MAX_TOKENS
 from tokensvc.schemas.replies import UsageReceipt
-from tokensvc.service import TokenService
+from tokensvc.service.calibrations import get_calibration, iter_calibrations
+from tokensvc.service.store import Store
 from tokensvc.storage.routes import RouteKey
 
 _MEDIA_TAGS = ("image", "document")
@@ -43,25 +44,25 @@ class Results(Struct, frozen=True):
     partial_calls: int = 0  # whose log lacks their tools or system text
 
 
-def is_fit_to_score(record: Record, reported: int, least_tokens: int) -> bool:
+def is_fit_to_score(record: Record, reported: int, min_tokens: int) -> bool:
     tags = record.get("tags")
     has_media = isinstance(tags, list) and any(tag in _MEDIA_TAGS for tag in tags)
-    return record.get("countable") is not False and reported >= least_tokens and not has_media
+    return record.get("countable") is not False and reported >= min_tokens and not has_media
 
 
 class Evaluation:
-    """`service` should start empty, and learns from every call."""
+    """`store` should start empty, and learns from every call."""
 
-    def __init__(self, service: TokenService, least_tokens: int) -> None:
-        self._service = service
-        self._least_tokens = least_tokens
+    def __init__(self, store: Store, min_tokens: int) -> None:
+        self._store = store
+        self._min_tokens = min_tokens
         self._calls = self._partial_calls = 0
         self._scores: dict[RouteKey, list[Score]] = defaultdict(list)
 
     def add(self, call: LoggedCall) -> None:
         is_countable = not call.failed and call.fields.get("request") is not None
-        count = call.count(self._service) if is_countable else None
-        receipt = call.report(self._service)
+        count = call.count(self._store) if is_countable else None
+        receipt = call.report(self._store)
         if receipt.duplicate:
             return
         self._calls += 1
@@ -69,17 +70,17 @@ class Evaluation:
         if not isinstance(receipt, UsageReceipt):
             return
         stated = call.record.get("prompt_tokens")
-        is_stated = isinstance(stated, int | float) and 0 <= stated <= MOST_TOKENS
+        is_stated = isinstance(stated, int | float) and 0 <= stated <= MAX_TOKENS
         reported = int((stated if is_stated else receipt.prompt_tokens) or 0)
         # A session's first call is mostly tools and system text, which its log does not show.
         is_foreseeable = not call.origin.is_partial or (count is not None and count.basis == "anchored")
-        if is_foreseeable and is_fit_to_score(call.record, reported, self._least_tokens):
+        if is_foreseeable and is_fit_to_score(call.record, reported, self._min_tokens):
             raw, estimate, bound = (count.raw, count.estimate, count.tokens) if count else self._foreseen(call.route)
             self._scores[call.route].append(Score.of(reported, raw, estimate, bound))
 
     def results(self) -> Results:
         routes = []
-        for route in sorted(self._service.list_calibrations().calibrations, key=lambda r: (r.model, r.gateway)):
+        for route in sorted(iter_calibrations(self._store), key=lambda r: (r.model, r.gateway)):
             accuracy = _accuracy(self._scores[RouteKey(route.gateway, route.model)])
             routes.append(
                 RouteAccuracy(route.gateway, route.model, route.samples, route.factor, route.offset, accuracy)
@@ -93,7 +94,7 @@ class Evaluation:
 
     def _foreseen(self, route: RouteKey) -> tuple[int, int, int]:
         """A `text`, `message` or `raw` cannot be counted as a request, but the route notes what it expected of one."""
-        noted = self._service.get_calibration(route.model, route.gateway).observations[-1]
+        noted = get_calibration(self._store, route).observations[-1]
         return noted.raw or 0, noted.predicted or 0, noted.bound or 0
 
 

@@ -9,7 +9,7 @@ from tokensvc.logs.records import LogReader, Record, object_at, objects_in
 
 # Thoughts go back as a signature, which is not logged, and count in some sessions. One of this length stands in, so
 # that they are counted as a guess and do not pass for a slope.
-_SIGNATURE_CHARACTERS_PER_TOKEN, _MOST_THOUGHTS = 7, 100_000
+_SIGNATURE_CHARACTERS_PER_TOKEN, _MAX_THOUGHTS = 7, 100_000
 _TYPES = ("user", "gemini", "info", "warning", "error")  # only the first two are sent
 
 
@@ -87,5 +87,5 @@ def _signed(parts: list[Record], message: Record) -> list[Record]:
     thoughts = as_count(object_at(message, "tokens").get("thoughts"))
     if not parts or not thoughts or any("thoughtSignature" in part for part in parts):
         return parts
-    signature = "A" * (_SIGNATURE_CHARACTERS_PER_TOKEN * min(thoughts, _MOST_THOUGHTS))
+    signature = "A" * (_SIGNATURE_CHARACTERS_PER_TOKEN * min(thoughts, _MAX_THOUGHTS))
     return [*parts[:-1], {**parts[-1], "thoughtSignature": signature}]

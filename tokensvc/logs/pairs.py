@@ -1,4 +1,4 @@
-"""Lines that each hold one call: a `request` with its `response`, or the body of a feedback route."""
+"""Lines that each hold one call: a `request` with its `response`, or the body of a feedback endpoint."""
 
 import json
 from collections.abc import Iterator

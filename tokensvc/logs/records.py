@@ -8,7 +8,7 @@ from typing import Any
 Record = dict[str, Any]
 """A line of a log. Readers turn theirs into feedback bodies, with a `timestamp`, and `partial` if tools are missing."""
 
-_LEAST_MILLISECONDS = 1e11  # as seconds, this would be the year 5138
+_MIN_MILLISECONDS = 1e11  # as seconds, this would be the year 5138
 
 
 class LogReader(ABC):
@@ -55,6 +55,6 @@ def milliseconds(time: object) -> int | None:
     if not 0 < number < 1e20:
         return None
     number *= 1000
-    while number >= 1000 * _LEAST_MILLISECONDS:
+    while number >= 1000 * _MIN_MILLISECONDS:
         number /= 1000
     return round(number)

@@ -1,1 +1,1 @@
-"""A pass-through proxy: calls go to their upstream unchanged, and each one teaches its route on the side."""
+"""The proxy: it forwards calls, fits those that are too long, and learns from each reply on the side."""

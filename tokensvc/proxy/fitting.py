@@ -10,9 +10,9 @@ import httpx2
 
 from tokensvc.errors import StorageError
 from tokensvc.proxy.calls import Call, CallSettings, Edited, upstream_headers
+from tokensvc.proxy.edits import CallToFit, Fitting
 from tokensvc.proxy.learning import BackgroundLearner, cause_of
 from tokensvc.proxy.listings import NoWindow, served_window
-from tokensvc.service.fitting import CallToFit, Fitting
 from tokensvc.storage.routes import RouteKey
 
 # A smaller body fits any window, so it never waits.

@@ -16,10 +16,11 @@ from tokensvc.formats.tools import is_run_by_provider
 from tokensvc.proxy.calls import Attempt
 from tokensvc.proxy.totals import RouteTotals, RunTotals
 from tokensvc.schemas.replies import ErrorReceipt, UsageReceipt
-from tokensvc.service import TokenService
-from tokensvc.service.reported_call import Origin
+from tokensvc.service import counting
+from tokensvc.service.reported_call import Origin, read_error_report, read_usage_report
+from tokensvc.service.reports import record
+from tokensvc.service.store import Store
 from tokensvc.service.subjects import caller_of
-from tokensvc.service.token_service import report_call
 from tokensvc.storage.routes import RouteKey
 
 MAX_WAITING_BYTES = 256 * 2**20
@@ -41,9 +42,9 @@ def cause_of(error: Exception) -> str:
 
 class BackgroundLearner:
     def __init__(
-        self, service: TokenService, show: Callable[[str], None] = logger.warning, totals: RunTotals | None = None
+        self, store: Store, show: Callable[[str], None] = logger.warning, totals: RunTotals | None = None
     ) -> None:
-        self._service, self._show, self._totals = service, show, totals
+        self._store, self._show, self._totals = store, show, totals
         self._waiting: SimpleQueue[tuple[Attempt, int] | Future[None] | None] = SimpleQueue()
         self._waiting_bytes = self._waiting_calls = 0
         self._warned: set[object] = set()
@@ -70,7 +71,7 @@ class BackgroundLearner:
             await asyncio.wait([asyncio.wrap_future(mark)], timeout=seconds)
 
     def estimate(self, attempt: Attempt) -> int:
-        return self._service.count(**attempt.fields()).estimate
+        return counting.count(self._store, attempt.fields()).estimate
 
     def explain(self, gateway: str, model: str | None, cause: str, result: str = "taught nothing") -> None:
         """Say why a call taught nothing, once for each route and cause, whatever the sizes in it."""
@@ -127,13 +128,12 @@ class BackgroundLearner:
         prompt = parse_request(fields["request"], call.path.format) if totals or call.session else None
         is_step = prompt is not None and _is_step(prompt)
         fields = {**fields, **attempt.exchange().outcome(), "conversation": call.session if is_step else None}
-        origin = Origin(
-            only_counted=call.path.only_counts,
-            agent=call.agent,
-            fitted=fit,
-            on_cache_drop=totals.note_cache_drop if totals else None,
-        )
-        receipt = report_call(self._service, fields, "error" in fields, origin)
+        origin = Origin(only_counted=call.path.only_counts, agent=call.agent, fitted=fit)
+        read = read_error_report if "error" in fields else read_usage_report
+        [recorded] = record(self._store, [read(self._store, fields, origin)])
+        receipt = recorded.error_receipt() if "error" in fields else recorded.usage_receipt()
+        if totals:
+            totals.cache_drops += recorded.dropped_cache
         if isinstance(receipt, UsageReceipt) and not receipt.accepted:
             self.explain(*key, str(receipt.reason), "was set aside")
         if totals and prompt:
@@ -147,7 +147,7 @@ class BackgroundLearner:
         fields: dict[str, Any],
         receipt: UsageReceipt | ErrorReceipt,
     ) -> None:
-        count, session = self._service.count(**fields), attempt.call.session
+        count, session = counting.count(self._store, fields), attempt.call.session
         was_refused = attempt.was_refused()
         totals.refusals += was_refused
         totals.refused_calls += was_refused and not (attempt.is_resend and attempt.edited)

@@ -13,7 +13,7 @@ import httpx2
 import msgspec
 from msgspec import Struct
 
-from tokensvc.schemas.fields import MOST_TOKENS
+from tokensvc.schemas.fields import MAX_TOKENS
 
 MAX_REPLY_BYTES = 16 * 2**20
 _TIMEOUT_SECONDS = 10.0
@@ -227,7 +227,7 @@ def _window(
 
 def _size(value: object) -> int | None:
     """LiteLLM writes sizes as floats."""
-    return int(value) if isinstance(value, int | float) and 1 < value <= MOST_TOKENS else None
+    return int(value) if isinstance(value, int | float) and 1 < value <= MAX_TOKENS else None
 
 
 def _at(value: object, *keys: str) -> object:

@@ -44,8 +44,5 @@ class RouteTotals:
         if tokens := self._last_steps.pop(session, None):
             self.summarized_at.append(tokens)
 
-    def note_cache_drop(self) -> None:
-        self.cache_drops += 1
-
 
 RunTotals = defaultdict[RouteKey, RouteTotals]

@@ -6,13 +6,13 @@ from msgspec import Meta
 
 from tokensvc.formats import Format
 
-MOST_NAME_CHARACTERS = 256
-MOST_BATCH_ITEMS = 50_000
-MOST_PAGE_ROWS = 1_000
-MOST_TOKENS = 1_000_000_000
+MAX_NAME_CHARACTERS = 256
+MAX_BATCH_ITEMS = 50_000
+MAX_PAGE_ROWS = 1_000
+MAX_TOKENS = 1_000_000_000
 
-Tokens = Annotated[int, Meta(ge=0, le=MOST_TOKENS)]
-LimitTokens = Annotated[int, Meta(ge=1, le=MOST_TOKENS)]
+Tokens = Annotated[int, Meta(ge=0, le=MAX_TOKENS)]
+LimitTokens = Annotated[int, Meta(ge=1, le=MAX_TOKENS)]
 Milliseconds = Annotated[float, Meta(ge=0, le=1e15, description="Unix time in milliseconds")]
 Request = Annotated[dict[str, Any] | list[Any] | None, Meta(description="A whole provider body, or a list of messages")]
 
@@ -50,7 +50,7 @@ class BatchFields(RouteFields, total=False):
     """Many subjects on one route. `model` is required, and applies to every item, whatever model that names."""
 
     items: Required[
-        Annotated[list[str | dict[str, Any]], Meta(max_length=MOST_BATCH_ITEMS, description="Subjects, or texts")]
+        Annotated[list[str | dict[str, Any]], Meta(max_length=MAX_BATCH_ITEMS, description="Subjects, or texts")]
     ]
     detail: bool | None
 
@@ -65,7 +65,7 @@ class FeedbackFields(RouteFields, SubjectFields, total=False):
 class UsageFields(FeedbackFields, total=False):
     """A request that succeeded, with either `prompt_tokens` or `usage`."""
 
-    prompt_tokens: Annotated[float, Meta(ge=0, le=MOST_TOKENS, multiple_of=1)] | None
+    prompt_tokens: Annotated[float, Meta(ge=0, le=MAX_TOKENS, multiple_of=1)] | None
     usage: Annotated[Any, Meta(description="The provider's usage object, or its whole response")]
     sent_at: Milliseconds | None
 
@@ -96,8 +96,8 @@ class OverrideFields(TypedDict, total=False):
 class PageFields(TypedDict, total=False):
     """Which rows of a list to give."""
 
-    search: Annotated[str, Meta(max_length=MOST_NAME_CHARACTERS)] | None
-    limit: Annotated[int, Meta(ge=1, le=MOST_PAGE_ROWS)] | None
+    search: Annotated[str, Meta(max_length=MAX_NAME_CHARACTERS)] | None
+    limit: Annotated[int, Meta(ge=1, le=MAX_PAGE_ROWS)] | None
     offset: Annotated[int, Meta(ge=0, le=2**31)] | None
 
 

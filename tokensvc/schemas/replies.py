@@ -1,8 +1,14 @@
-"""What callers get back."""
+"""What callers get back.
+
+A choice is typed as its known values or any string, so that a client accepts a value which a newer service has added.
+"""
 
 from typing import Any, Literal
 
 from msgspec import UNSET, Struct, UnsetType
+
+# The `type` of the problem in a 503 that the database did not cause.
+BUSY_PROBLEM = "urn:tokensvc:busy"
 
 Basis = Literal["exact", "prior", "learned", "anchored", "overflow"]
 LimitSource = Literal["catalog", "override", "stated", "guessed", "listed", "editor"]
@@ -44,7 +50,7 @@ class Count(Struct, frozen=True):
     estimate: int
     raw: int
     factor: float
-    basis: Basis
+    basis: Basis | str
     tokenizer: str
     max_input_tokens: int | None
     fits: bool | None
@@ -76,7 +82,7 @@ class UsageReceipt(Struct, frozen=True):
 class ErrorReceipt(Struct, frozen=True):
     """What the error says. Only a `context_overflow` is accepted."""
 
-    kind: ErrorKind
+    kind: ErrorKind | str
     input_tokens: int | None
     limit: int | None
     output_tokens: int | None
@@ -90,8 +96,8 @@ class ErrorReceipt(Struct, frozen=True):
 
 class Sources(Struct, frozen=True):
     tokenizer: str
-    context_window: LimitSource | None
-    max_input_tokens: LimitSource | None
+    context_window: LimitSource | str | None
+    max_input_tokens: LimitSource | str | None
 
 
 class ModelInfo(Struct, frozen=True):
@@ -112,7 +118,7 @@ class ModelInfo(Struct, frozen=True):
 class LearnedLimitInfo(Struct, frozen=True):
     tokens: int
     includes_output: bool
-    source: LimitSource
+    source: LimitSource | str
     expires_at: int
 
 
@@ -122,7 +128,7 @@ ConcernKind = Literal["drift", "refused", "undercounted", "noisy", "set_aside", 
 class Concern(Struct, frozen=True):
     """A reason to look at a route. A route lists its gravest first."""
 
-    kind: ConcernKind
+    kind: ConcernKind | str
     message: str
 
 
@@ -164,11 +170,31 @@ class CalibrationList(Struct, frozen=True):
     calibrations: list[CalibrationSummary]
 
 
+class RouteTotals(Struct, frozen=True):
+    """Of all routes, whatever the search. The means weigh each route by its scored samples."""
+
+    routes: int
+    need_attention: int
+    gateways: int
+    samples: int
+    error_before: float | None
+    error_after: float | None
+    bound_held: float | None
+
+
+class CalibrationPage(Struct, frozen=True):
+    """With a `limit`, `total` counts the routes that match, on all pages."""
+
+    calibrations: list[CalibrationSummary]
+    total: int | UnsetType = UNSET
+    totals: RouteTotals | UnsetType = UNSET
+
+
 class ObservationInfo(Struct, frozen=True):
     """`predicted` and `bound` are the estimate and `tokens` as they stood before this observation."""
 
     at: int
-    kind: Literal["usage", "refusal"]
+    kind: Literal["usage", "refusal"] | str
     accepted: bool
     reason: str | None
     reported: int | None
@@ -202,11 +228,11 @@ class SummaryCheck(Struct, frozen=True):
     """`budget` is the size to stay under, and `keep` how much of the history a summary should leave."""
 
     summarize: bool
-    reason: Reason
+    reason: Reason | str
     advice: str
     tokens: int | None
     budget: int | None
-    keep: Keep | None = None
+    keep: Keep | str | None = None
 
 
 class ContextPlan(Struct, frozen=True, kw_only=True):
@@ -214,10 +240,10 @@ class ContextPlan(Struct, frozen=True, kw_only=True):
 
     messages: list[Any] | UnsetType = UNSET
     request: dict[str, Any] | UnsetType = UNSET
-    action: Action
+    action: Action | str
     deleted_range: tuple[int, int] | None
     saved_fraction: float
-    reason: Reason
+    reason: Reason | str
     advice: str
     tokens_before: int
     tokens: int
@@ -240,7 +266,7 @@ class PrefixChange(Struct, frozen=True):
     `name` is the tool's, the model's, or that of a setting that breaks the cache.
     """
 
-    kind: Literal["model", "tool", "system", "message"]
+    kind: Literal["model", "tool", "system", "message"] | str
     index: int | None = None
     name: str | None = None
 

@@ -1,4 +1,4 @@
-"""TokenService, the work behind its methods, the routes held in memory, and the one write path."""
+"""The use cases. Each is a function of a `Store`, which HTTP, the proxy, import and `TokenService` all call."""
 
 from tokensvc.service.token_service import TokenService
 

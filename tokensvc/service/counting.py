@@ -1,37 +1,38 @@
 """Count requests and fragments on a route."""
 
 from collections.abc import Mapping
+from itertools import accumulate, pairwise
 from typing import Any
 
 from msgspec import UNSET
 
 from tokensvc.calibration.estimate import estimate_request
 from tokensvc.calibration.fragments import content_of, round_fairly, weigh
+from tokensvc.calibration.sample import Sample, add_counts
 from tokensvc.counting import measure, measure_message, measure_text
-from tokensvc.counting.measure import FragmentMeasure
+from tokensvc.counting.measure import Counts, FragmentMeasure, Measure
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats import Prompt
 from tokensvc.schemas.fields import BatchFields, CountFields, SubjectFields
-from tokensvc.schemas.replies import Basis, BatchCount, Breakdown, Count
+from tokensvc.schemas.replies import Basis, BatchCount, Breakdown, Count, Detail, MessageShare, ToolShare
 from tokensvc.schemas.validation import validated
-from tokensvc.service.breakdown import break_down
-from tokensvc.service.route import Route
-from tokensvc.service.route_book import RouteBook
+from tokensvc.service.routes import Route
+from tokensvc.service.store import Store
 from tokensvc.service.subjects import Caller, caller_of, prompt_of, require_one_subject, with_envelope
 
 
-def count(routes: RouteBook, given: Mapping[str, Any], now: int) -> Count:
+def count(store: Store, given: Mapping[str, Any]) -> Count:
     fields = validated(with_envelope(given), CountFields)
     caller = caller_of(fields, fields.get("request"))
-    return _count_subject(routes.for_caller(caller), caller, fields, bool(fields.get("detail")), now)
+    return _count_subject(store.routes.for_caller(caller), caller, fields, bool(fields.get("detail")), store.now())
 
 
-def count_batch(routes: RouteBook, given: Mapping[str, Any], now: int) -> BatchCount:
+def count_batch(store: Store, given: Mapping[str, Any]) -> BatchCount:
     fields = validated(given, BatchFields)
     if fields.get("model") is None:
         raise InvalidInputError("model", "is required beside `items`, or as ?model=; an item's own is not read")
     caller, detail = caller_of(fields), bool(fields.get("detail"))
-    route = routes.for_caller(caller)
+    route, now = store.routes.for_caller(caller), store.now()
     results = []
     for index, item in enumerate(fields["items"]):
         try:
@@ -73,6 +74,47 @@ def count_prompt(route: Route, caller: Caller, prompt: Prompt, now: int, detail:
         warnings=warnings,
         breakdown=breakdown,
         detail=shares or UNSET,
+    )
+
+
+def break_down(
+    route: Route, prompt: Prompt, measured: Measure, sample: Sample, estimate: int, detail: bool
+) -> tuple[Breakdown, Detail | None]:
+    """Share an estimate out. What the parts do not explain is overhead, and if they explain too much, all shrink."""
+    weights = route.state.weights(route.profile.prior(prompt.format))
+
+    def size(counts: Counts) -> float:
+        return max(0.0, weigh(counts, weights))
+
+    all_blocks = [*measured.blocks, *(tool for block in measured.blocks for tool in block.tools)]
+
+    def size_without_media(section: str) -> float:
+        counts = add_counts({}, (block for block in all_blocks if block.section == section))
+        return size(counts) - size(content_of(counts, "media"))
+
+    system, tools, markup = map(size_without_media, ("system", "tools", "overhead"))
+    media = size(content_of(sample.counts, "media"))
+    messages = size(sample.counts) - system - tools - markup - media if sample.prefixes else 0.0
+    parts = [max(0.0, part) for part in (system, tools, messages, media)]
+    scale = min(1.0, estimate / (sum(parts) or 1.0))
+    parts = [part * scale for part in parts]
+    breakdown = Breakdown(*_rounded([*parts, estimate - sum(parts)]))
+    if not detail:
+        return breakdown, None
+
+    def shares(section: str) -> list[tuple[str, int]]:
+        blocks = [block for block in all_blocks if block.section == section]
+        sizes = _rounded([(size(block.counts) - size(add_counts({}, block.tools))) * scale for block in blocks])
+        # A name may hold a lone surrogate, which JSON in UTF-8 cannot carry back.
+        labels = [block.label.encode(errors="backslashreplace").decode() for block in blocks]
+        return list(zip(labels, sizes, strict=True))
+
+    return breakdown, Detail(
+        tools=[ToolShare(*share) for share in shares("tools")],
+        messages=[
+            MessageShare(message.index, *share)
+            for message, share in zip(prompt.messages, shares("messages"), strict=True)
+        ],
     )
 
 
@@ -121,3 +163,8 @@ def _count_fragment(route: Route, caller: Caller, measured: FragmentMeasure, now
 
 def _factor(estimate: int, raw: int) -> float:
     return estimate / raw if raw else 1.0
+
+
+def _rounded(sizes: list[float]) -> list[int]:
+    """Rounding the running total keeps the sum right."""
+    return [later - earlier for earlier, later in pairwise(map(round, accumulate(sizes, initial=0.0)))]

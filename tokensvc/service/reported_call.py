@@ -1,27 +1,29 @@
-"""The call that a report is about, as the learner and the call's conversation need it."""
+"""Read a report: what was sent and what came back. All the slow work of a report is done here, before any lock."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Mapping
+from hashlib import sha256
+from typing import Any, NamedTuple
 
+from msgspec import Struct
 from msgspec.structs import replace
 
-from tokensvc.calibration.fragments import content_of
-from tokensvc.calibration.observations import Outcome
-from tokensvc.calibration.sample import Sample, add_counts
+from tokensvc.catalog import Profile
 from tokensvc.checks.cache import CachePrefix
-from tokensvc.checks.turns import SentTurn, TurnRecord
 from tokensvc.counting import measure
 from tokensvc.counting.measure import Measure
 from tokensvc.errors import InvalidInputError
-from tokensvc.formats import FORMATS, Prompt
-from tokensvc.formats.prompt import digest_of
-from tokensvc.formats.usage import Usage
-from tokensvc.schemas.fields import FeedbackFields
+from tokensvc.feedback import ErrorReading, max_body_bytes, read_error
+from tokensvc.formats import Prompt
+from tokensvc.formats.streams import FULL_WINDOW
+from tokensvc.formats.usage import Usage, read_usage
+from tokensvc.schemas.fields import MAX_TOKENS, ErrorFields, FeedbackFields, UsageFields
 from tokensvc.schemas.replies import Fit
-from tokensvc.service.breakdown import break_down
-from tokensvc.service.reported_turn import ReportedMessage, ReportedTurn, as_key, conversation_named
-from tokensvc.service.route import Route
-from tokensvc.service.subjects import Caller, prompt_of, subjects_in
+from tokensvc.schemas.validation import valid_name, validated
+from tokensvc.service.store import Store
+from tokensvc.service.subjects import Caller, caller_of, prompt_of, subjects_in, with_envelope
+
+_ZERO = "a prompt size of zero means that the size was not reported"
+_MIN_MILLISECONDS = 10**11  # March 1973, and in seconds the year 5138
 
 
 class Origin(NamedTuple):
@@ -33,96 +35,108 @@ class Origin(NamedTuple):
     only_counted: bool = False  # by a count endpoint
     agent: str | None = None
     fitted: Fit | None = None
-    on_cache_drop: Callable[[], None] | None = None
-
-    def time(self, now: int) -> int:
-        return min(self.at or now, now)
 
 
-class ReportedCall:
-    """Measured before the route is locked, and again only if its profile has changed by then."""
+LIVE = Origin()
 
-    def __init__(self, fields: FeedbackFields, caller: Caller, route: Route, origin: Origin, now: int) -> None:
-        self.fields, self.caller, self.origin, self.now = fields, caller, origin, now
-        self.prompt: Prompt | None = prompt_of(fields) if subjects_in(fields) else None
-        self._profile = route.profile
-        self.measured: Measure | None = measure(self.prompt, route.profile) if self.prompt else None
-        self._sample: Sample | None = None
-        self._prefix = None if self.prompt is None or self.is_held_by_provider else self._prefix_of(self.prompt)
+
+class MeasuredRequest(Struct, frozen=True):
+    prompt: Prompt
+    profile: Profile
+    measure: Measure
+    prefix: CachePrefix | None  # None when the provider holds part of the input
+
+    def under(self, profile: Profile) -> "MeasuredRequest":
+        """A route's tokenizer can change between the measuring and the lock."""
+        return (
+            self if profile == self.profile else replace(self, profile=profile, measure=measure(self.prompt, profile))
+        )
+
+
+class ReportedCall(Struct, frozen=True, kw_only=True):
+    fields: FeedbackFields
+    caller: Caller
+    origin: Origin
+    received_at: int
+    outcome: Usage | ErrorReading
+    request: MeasuredRequest | None = None
+    id_digest: str | None = None
+    sent_at: int | None = None
+    max_body_bytes: int | None = None  # as far as an error about the whole body says
 
     @property
-    def is_held_by_provider(self) -> bool:
-        return self.measured is not None and self.measured.held_by_provider
+    def at(self) -> int:
+        """When it happened, which for a logged call is long before it was received."""
+        return min(self.origin.at or self.received_at, self.received_at)
 
-    def sample(self, route: Route) -> Sample:
-        if self.prompt is None or self.measured is None:
-            self._sample = Sample.of_raw(self.fields.get("raw") or 0, route.profile)
-            return self._sample
-        if route.profile != self._profile:
-            self.measured = measure(self.prompt, route.profile)
-        self._sample = replace(route.sample(self.prompt, self.measured), is_partial=self.origin.is_partial)
-        return self._sample
+    @property
+    def teaches(self) -> bool:
+        return isinstance(self.outcome, Usage) or self.was_refused or self.max_body_bytes is not None
 
-    def fragments(self) -> tuple[dict[str, float] | None, int]:
-        if self.prompt is None or self.measured is None:
-            return None, 0
-        sections = ("messages", "system") if FORMATS[self.prompt.format].system_is_a_message else ("messages",)
-        blocks = [block for block in self.measured.blocks if block.section in sections]
-        return content_of(add_counts({}, blocks), "text", "media"), len(blocks)
+    @property
+    def was_refused(self) -> bool:
+        return isinstance(self.outcome, ErrorReading) and self.outcome.kind == "context_overflow"
 
-    def as_turn(
-        self, route: Route, outcome: Outcome, size: int | None, usage: Usage | None, sent_at: int | None = None
-    ) -> ReportedTurn | None:
-        """A refusal has no `usage`. None if nothing tells which conversation it belongs to."""
-        name, id = conversation_named(self.fields.get("conversation")), self.fields.get("id")
-        messages = self._messages()
-        if self.origin.only_counted or not (name or messages):
-            return None
-        sample = self._sample or self.sample(route)
-        predicted = 0
-        if self._prefix or sample.raw:
-            client = self.caller.client
-            predicted = outcome.predicted or round(route.state.predict(sample, route.profile, client).estimate)
-        breakdown = None
-        if self._prefix and self.prompt and self.measured:
-            breakdown, _ = break_down(route, self.prompt, self.measured, sample, size or predicted, detail=False)
-        limit = route.state.limit(route.profile, self.caller.client, self.now, self.caller.editor_limit)
-        limits = [limit.max_input(sample.reserved_output)] if limit else []
-        limits += [self.prompt.context_window] if self.prompt and self.prompt.context_window else []
-        cache = Usage() if usage is None or usage.is_sum else usage
-        record = TurnRecord(
-            at=min(sent_at or self.now, self.origin.time(self.now)),
-            model=route.key.model,
-            gateway=route.key.gateway,
-            is_timed=self.origin.at is not None or not self.origin.is_logged,
-            is_partial=self.origin.is_partial,
-            agent=self.origin.agent,
-            fitted=self.origin.fitted,
-            refused=usage is None,
-            prompt_tokens=size,
-            predicted=predicted or None,
-            max_input_tokens=min(limits, default=None),
-            breakdown=breakdown,
-            cache_reads=cache.cache_read_tokens,
-            cache_writes=cache.cache_write_tokens,
-            caches_for_an_hour=cache.caches_for_an_hour,
-        )
-        call = None if id is None else as_key(digest_of((*route.key, str(id), record.refused)))
-        turn = SentTurn(record, self._prefix, round(sum(message.tokens for message in messages)))
-        return ReportedTurn(turn, name, call, self.now, messages)
 
-    def _prefix_of(self, prompt: Prompt) -> CachePrefix:
-        try:
-            prefix = CachePrefix.of(prompt, self.fields.get("request") or {})
-        except InvalidInputError:  # a Python caller's request may hold an SDK's objects, in keys that count for nothing
-            prefix = CachePrefix.of(prompt, {})
-        return replace(prefix, model=self.caller.key.model)
+def read_usage_report(store: Store, given: Mapping[str, Any], origin: Origin = LIVE) -> ReportedCall:
+    fields = validated(with_envelope(given), UsageFields)
+    caller = caller_of(fields, fields.get("request"))
+    if not subjects_in(fields) and fields.get("raw") is None:
+        raise InvalidInputError("text, message, request or raw", "one of them is required")
+    usage = _usage_of(fields, caller.key.model)
+    outcome = read_error(FULL_WINDOW) if usage.is_refusal else usage
+    call = ReportedCall(fields=fields, caller=caller, origin=origin, received_at=store.now(), outcome=outcome)
+    return _measured(store, call if usage.is_refusal else replace(call, sent_at=_sent_at(fields)))
 
-    def _messages(self) -> list[ReportedMessage]:
-        if self._prefix is None or self.prompt is None or self.measured is None:
-            return []
-        blocks = [block for block in self.measured.blocks if block.section == "messages"]
-        return [
-            ReportedMessage(digest, message.role == "assistant", block.counts.get("text", 0.0))
-            for (_, digest), message, block in zip(self._prefix.messages, self.prompt.messages, blocks, strict=True)
-        ]
+
+def read_error_report(store: Store, given: Mapping[str, Any], origin: Origin = LIVE) -> ReportedCall:
+    fields = validated(with_envelope(given), ErrorFields)
+    caller, error, status = caller_of(fields, fields.get("request")), fields["error"], fields.get("status")
+    if error is None:
+        raise InvalidInputError("error", "must be the error's text or JSON, not null")
+    subjects = [fields.get(name) for name in subjects_in(fields)]
+    reading = read_error(error, status, subjects)
+    call = ReportedCall(fields=fields, caller=caller, origin=origin, received_at=store.now(), outcome=reading)
+    if reading.kind == "payload_too_large" and subjects and not origin.is_logged:
+        call = replace(call, max_body_bytes=max_body_bytes(error, status, subjects))
+    return _measured(store, call) if call.teaches else call
+
+
+def _measured(store: Store, call: ReportedCall) -> ReportedCall:
+    fields, id, request = call.fields, call.fields.get("id"), None
+    if subjects_in(fields):
+        prompt, profile = prompt_of(fields), store.routes.for_caller(call.caller).profile
+        prefix = None if prompt.held_by else replace(_prefix_of(prompt, fields), model=call.caller.key.model)
+        request = MeasuredRequest(prompt, profile, measure(prompt, profile), prefix)
+    kind = "usage" if isinstance(call.outcome, Usage) else "error"
+    digest = None if id is None else sha256(f"{kind}:{valid_name(str(id), 'id')}".encode()).hexdigest()[:32]
+    return replace(call, request=request, id_digest=digest)
+
+
+def _prefix_of(prompt: Prompt, fields: FeedbackFields) -> CachePrefix:
+    try:
+        return CachePrefix.of(prompt, fields.get("request") or {})
+    except InvalidInputError:  # a Python caller's request may hold an SDK's objects, in keys that count for nothing
+        return CachePrefix.of(prompt, {})
+
+
+def _usage_of(fields: UsageFields, model: str) -> Usage:
+    stated, usage = fields.get("prompt_tokens"), fields.get("usage")
+    if stated is None and usage is None:
+        raise InvalidInputError("prompt_tokens or usage", "one of them is required")
+    if stated is not None and usage is not None:
+        raise InvalidInputError("prompt_tokens and usage", "send only one of them")
+    if stated is not None:
+        return Usage(prompt_tokens=int(stated), reason=None if stated else _ZERO)
+    reading = read_usage(usage, model=model)
+    if max(reading.prompt_tokens or 0, reading.alternative or 0, reading.unusual or 0) > MAX_TOKENS:
+        raise InvalidInputError("usage", f"reports more than {MAX_TOKENS:,} tokens")
+    return reading
+
+
+def _sent_at(fields: UsageFields) -> int | None:
+    sent_at = fields.get("sent_at")
+    if sent_at is not None and sent_at < _MIN_MILLISECONDS:
+        cause = f"must be Unix time in milliseconds; {sent_at:.0f} seems to be in seconds, so multiply it by 1000"
+        raise InvalidInputError("sent_at", cause)
+    return None if sent_at is None else int(sent_at)

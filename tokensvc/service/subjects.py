@@ -15,7 +15,7 @@ from tokensvc.formats import (
     parse_request,
     text_prompt,
 )
-from tokensvc.schemas.fields import MOST_NAME_CHARACTERS, MOST_TOKENS, RouteFields, SubjectFields
+from tokensvc.schemas.fields import MAX_NAME_CHARACTERS, MAX_TOKENS, RouteFields, SubjectFields
 from tokensvc.schemas.validation import valid_name
 from tokensvc.storage.routes import RouteKey
 
@@ -60,8 +60,8 @@ def caller_of(fields: RouteFields, request: object = None) -> Caller:
     name: object = model
     if isinstance(model, dict):
         name, declared = model.get("id"), model.get("maxInputTokens")
-        editor_limit = int(min(declared, MOST_TOKENS)) if isinstance(declared, int | float) and declared >= 1 else None
-        editor_family = family[:MOST_NAME_CHARACTERS] if isinstance(family := model.get("family"), str) else None
+        editor_limit = int(min(declared, MAX_TOKENS)) if isinstance(declared, int | float) and declared >= 1 else None
+        editor_family = family[:MAX_NAME_CHARACTERS] if isinstance(family := model.get("family"), str) else None
     key, client = route_key(name, fields.get("gateway")), fields.get("client")
     return Caller(key, valid_name(client, "client") if client else "", editor_limit, editor_family)
 

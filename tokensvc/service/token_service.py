@@ -1,15 +1,11 @@
-"""TokenService: every use case, for the HTTP API, the command line and Python programs alike."""
+"""TokenService: the use cases as the methods of a Python library."""
 
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, Self, Unpack
 
-from tokensvc.calibration.fragments import MAX_INFLATION
-from tokensvc.catalog import Catalog
-from tokensvc.counting import workers
-from tokensvc.counting.speedups import other_cores
+from tokensvc.conversations import views
 from tokensvc.errors import InvalidInputError
 from tokensvc.schemas.fields import (
     BatchFields,
@@ -42,20 +38,12 @@ from tokensvc.schemas.replies import (
     SummaryCheck,
     UsageReceipt,
 )
-from tokensvc.schemas.validation import valid_name, validated
-from tokensvc.service import calibrations, checks, conversation_views, conversations, counting, feedback, models
-from tokensvc.service.attention import by_attention
-from tokensvc.service.fitting import Fitting
-from tokensvc.service.reported_call import Origin
-from tokensvc.service.route_book import RouteBook
-from tokensvc.service.subjects import DEFAULT_GATEWAY, caller_of, route_key
-from tokensvc.service.upkeep import Upkeep
-from tokensvc.storage.conversation_states import delete_idle_conversations
-from tokensvc.storage.database import Database
-from tokensvc.storage.routes import RouteKey, delete_receipts_before
-from tokensvc.storage.timelines import delete_old_timelines
-
-_RECEIPTS_LAST = 90 * 24 * 3_600_000
+from tokensvc.schemas.validation import known_keywords
+from tokensvc.service import calibrations, checks, counting, reports
+from tokensvc.service.reported_call import ReportedCall, read_usage_report
+from tokensvc.service.store import Store
+from tokensvc.service.subjects import DEFAULT_GATEWAY, route_key
+from tokensvc.storage.routes import RouteKey
 
 
 class TokenService:
@@ -74,124 +62,103 @@ class TokenService:
         priors: str | os.PathLike[str] | None = None,
         clock: Callable[[], float] = time.time,
     ) -> None:
-        if not 1.0 <= inflation <= MAX_INFLATION:
-            raise InvalidInputError("inflation", f"must be from 1 to {MAX_INFLATION:g}")
-        self._inflation = inflation
-        self._clock = clock
-        self._catalog = Catalog(None if priors is None else Path(priors))
-        self._database = Database(database)
-        self._routes = RouteBook(self._database, self._catalog)
-        self._upkeep = Upkeep(self._routes.refresh, self.prune)
+        self._store = Store(database, inflation=inflation, priors=priors, clock=clock)
 
     def count(self, /, **fields: Unpack[CountFields]) -> Count:
-        return counting.count(self._routes, fields, self._now())
+        return counting.count(self._store, known_keywords(fields, CountFields))
 
     def count_batch(self, /, **fields: Unpack[BatchFields]) -> BatchCount:
-        return counting.count_batch(self._routes, fields, self._now())
+        return counting.count_batch(self._store, known_keywords(fields, BatchFields))
 
     def report_usage(self, /, **fields: Unpack[UsageFields]) -> UsageReceipt:
         """Returns once the report is durable."""
-        return feedback.report_usage(self._routes, fields, self._now(), self._inflation)
+        return reports.report_usage(self._store, known_keywords(fields, UsageFields))
 
-    def report_usages(self, reports: Iterable[Mapping[str, Any]], /) -> list[UsageReceipt | InvalidInputError]:
+    def report_usages(self, usages: Iterable[Mapping[str, Any]], /) -> list[UsageReceipt | InvalidInputError]:
         """Several of `report_usage` in one transaction. A bad report gives its error, and the rest go in."""
-        return feedback.report_usages(self._routes, reports, self._now(), self._inflation)
+        calls: list[ReportedCall | InvalidInputError] = []
+        for fields in usages:
+            try:
+                calls.append(read_usage_report(self._store, known_keywords(fields, UsageFields)))
+            except InvalidInputError as error:
+                calls.append(error)
+        recorded = iter(reports.record(self._store, [each for each in calls if isinstance(each, ReportedCall)]))
+        return [next(recorded).usage_receipt() if isinstance(each, ReportedCall) else each for each in calls]
 
     def report_error(self, /, **fields: Unpack[ErrorFields]) -> ErrorReceipt:
-        return feedback.report_error(self._routes, fields, self._now(), self._inflation)
+        return reports.report_error(self._store, known_keywords(fields, ErrorFields))
 
     def get_model(
         self, model: str, gateway: str | None = None, *, client: str | None = None, **limits: Unpack[EditorLimits]
     ) -> ModelInfo:
         """With the limits that bind `client`: its own refusals do, even before they bind the route."""
-        caller = caller_of({"model": model, "gateway": gateway, "client": client})
-        return models.describe_model(
-            self._routes.for_caller(caller), caller.client, self._now(), validated(limits, EditorLimits)
+        return calibrations.get_model(
+            self._store, route_key(model, gateway), client, known_keywords(limits, EditorLimits)
         )
 
     def override_model(self, /, model: str, gateway: str | None = None, **fields: Unpack[OverrideFields]) -> ModelInfo:
-        return models.override_model(self._routes, self._catalog, route_key(model, gateway), fields, self._now())
+        return calibrations.override_model(self._store, route_key(model, gateway), fields)
 
     def list_calibrations(self, gateway: str | None = None) -> CalibrationList:
         """Every route that has had feedback, or those of one gateway."""
-        return CalibrationList(sorted(self.iter_calibrations(gateway), key=by_attention))
+        return CalibrationList(list(calibrations.list_calibrations(self._store, gateway, {})))
 
     def iter_calibrations(self, gateway: str | None = None) -> Iterator[CalibrationSummary]:
         """The rows of `list_calibrations` in no stated order, without holding them all in memory."""
-        only = None if gateway is None else valid_name(gateway, "gateway")
-        return calibrations.iter_calibrations(self._database, self._routes, only, self._now())
+        return calibrations.iter_calibrations(self._store, gateway)
 
     def get_calibration(self, model: str, gateway: str | None = None) -> CalibrationDetail:
-        return calibrations.show_calibration(self._database, self._routes, route_key(model, gateway), self._now())
+        return calibrations.get_calibration(self._store, route_key(model, gateway))
 
     def delete_calibration(self, model: str, gateway: str | None = None) -> None:
         """Forget what the route has learned. Its overrides stay."""
-        calibrations.forget_calibration(self._routes, route_key(model, gateway), self._now())
+        calibrations.delete_calibration(self._store, route_key(model, gateway))
 
     def check_summarize(self, /, **fields: Unpack[SummarizeFields]) -> SummaryCheck:
-        return checks.check_summarize(self._routes, fields, self._now())
+        return checks.check_summarize(self._store, known_keywords(fields, SummarizeFields))
 
     def check_cache_drop(self, /, **fields: Unpack[CacheDropFields]) -> CacheCheck:
-        return checks.check_cache_drop(fields)
+        return checks.check_cache_drop(known_keywords(fields, CacheDropFields))
 
     def plan_context(self, conversation: str, /, **fields: Unpack[ContextFields]) -> ContextPlan:
         """The given history is not changed. The reply shares its unedited messages with it."""
-        return conversations.plan_context(self._database, self._routes, conversation, fields, self._now())
+        return checks.plan_context(self._store, conversation, known_keywords(fields, ContextFields))
 
     def rollback_context(self, conversation: str, /, **fields: Unpack[RollbackFields]) -> Rollback:
-        return conversations.rollback_context(self._database, conversation, fields, self._now())
+        return checks.rollback_context(self._store, conversation, known_keywords(fields, RollbackFields))
 
     def observe_events(self, conversation: str, /, **fields: Unpack[EventsFields]) -> CacheNotices:
-        return conversations.observe_events(self._database, conversation, fields, self._now())
+        return checks.observe_events(self._store, conversation, known_keywords(fields, EventsFields))
 
     def list_conversations(self, gateway: str | None = None, **page: Unpack[PageFields]) -> ConversationList:
         """A page of the conversations that reports have formed, newest first."""
-        return conversation_views.list_conversations(self._database, gateway, page, self._now())
+        return views.list_conversations(
+            self._store.database, gateway, known_keywords(page, PageFields), self._store.now()
+        )
 
     def get_conversation(self, conversation: str, /) -> ConversationDetail:
-        return conversation_views.show_conversation(self._database, conversation, self._now())
+        return views.get_conversation(self._store.database, conversation, self._store.now())
 
     def delete_conversation(self, conversation: str, /) -> None:
-        conversations.delete_conversation(self._database, conversation)
+        checks.state_of(self._store, conversation).delete()
 
     def is_loaded(self, model: str, gateway: str | None = None, family: str | None = None) -> bool:
         """Whether counting on this route needs memory alone, so that an event loop can afford a small count."""
-        return self._routes.holds(RouteKey(gateway or DEFAULT_GATEWAY, model), family)
+        return self._store.routes.holds(RouteKey(gateway or DEFAULT_GATEWAY, model), family)
 
     def is_database_available(self) -> bool:
         """As of the last background check, a fraction of a second ago."""
-        return self._upkeep.problem is None and not self._database.is_stalled
+        return self._store.is_database_available()
 
     def prune(self) -> None:
         """Delete what has expired. This also runs by itself, every ten minutes."""
-        delete_receipts_before(self._database, self._now() - _RECEIPTS_LAST)
-        delete_idle_conversations(self._database, self._now())
-        delete_old_timelines(self._database, self._now())
+        self._store.prune()
 
     def close(self) -> None:
-        self._upkeep.stop()
-        self._database.close()
-        other_cores.stop()
-        workers.stop_idle()
+        self._store.close()
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    def _now(self) -> int:
-        return int(self._clock() * 1000)
-
-
-def report_call(
-    service: TokenService, fields: Mapping[str, Any], failed: bool, origin: Origin
-) -> UsageReceipt | ErrorReceipt:
-    """For the proxy and for logs. It is no method, because every method of the service is a promise to its users."""
-    report = feedback.report_error if failed else feedback.report_usage
-    return report(service._routes, fields, service._now(), service._inflation, origin)
-
-
-def fitting_for(service: TokenService, window: int | None) -> Fitting:
-    """For the proxy."""
-    return Fitting(service._database, service._routes, service._now, window)

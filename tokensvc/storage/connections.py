@@ -1,10 +1,7 @@
-"""From what the user typed to a configured SQLAlchemy engine, and how long its calls may wait."""
+"""From what the user typed to a configured SQLAlchemy engine."""
 
 import errno
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
 
@@ -13,27 +10,12 @@ from sqlalchemy import URL, Engine, StaticPool, create_engine, event, make_url
 from sqlalchemy.exc import ArgumentError
 
 from tokensvc.errors import InvalidInputError
-
-# For a lock or a connection.
-WAIT_SECONDS = 3
-# For any answer from PostgreSQL. It is the longer wait, so that a lock's timeout comes first and names its cause.
-reply_timeout = ContextVar("reply_timeout", default=2 * WAIT_SECONDS)
-
-
-@contextmanager
-def slow_statements() -> Iterator[None]:
-    """For the few whose work grows with what is stored."""
-    token = reply_timeout.set(3600)
-    try:
-        yield
-    finally:
-        reply_timeout.reset(token)
-
+from tokensvc.storage.timeouts import WAIT_SECONDS
 
 # One for each of a server's threads, so that writes that wait for a lock cannot take them all.
 _KEPT_CONNECTIONS, _EXTRA_CONNECTIONS = 5, 25
 _IN_MEMORY = ":memory:"
-_SMALLEST_PAGE = 512
+_MIN_PAGE = 512
 
 
 def database_url(location: str | os.PathLike[str] | None) -> URL:
@@ -70,7 +52,7 @@ def _sqlite(url: URL) -> Engine:
         path = Path(str(url.database))
         path.parent.mkdir(parents=True, exist_ok=True)
         # SQLite would take a one-byte file for an empty database. Opening the file to look would drop its locks.
-        if path.is_file() and 0 < path.stat().st_size < _SMALLEST_PAGE:
+        if path.is_file() and 0 < path.stat().st_size < _MIN_PAGE:
             raise OSError(errno.EINVAL, "file is not a database")
     # The driver's own transaction handling is off: it would not lock before reading, nor cover schema changes.
     arguments = {"timeout": WAIT_SECONDS, "check_same_thread": False, "isolation_level": None}

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, bindparam, delete, select, update
 
 from tokensvc.errors import ContentionError
 from tokensvc.storage.database import Database
-from tokensvc.storage.tables import conversations
+from tokensvc.storage.tables import conversation_states
 
 StateKind = Literal["edits", "events"]
 T = TypeVar("T")
@@ -19,7 +19,7 @@ IDLE_MILLISECONDS = 30 * 24 * 3_600_000
 _TOUCH_MILLISECONDS = 60_000
 # An attempt fails only because another call has succeeded.
 _ATTEMPTS = 200
-_FIND = select(conversations).filter_by(id_digest=bindparam("id_digest"), part=bindparam("part"))
+_FIND = select(conversation_states).filter_by(id_digest=bindparam("id_digest"), part=bindparam("part"))
 
 
 def change_state(
@@ -39,14 +39,14 @@ def change_state(
         if state is None or (live and state == live.state):
             if live and now - live.used_at >= _TOUCH_MILLISECONDS:
                 with database.write() as connection:
-                    connection.execute(update(conversations).filter_by(**key).values(used_at=now))
+                    connection.execute(update(conversation_states).filter_by(**key).values(used_at=now))
             return reply
         # Random, because a counter would start again when a conversation is deleted and made anew.
         values = {"version": secrets.randbits(63), "used_at": now, "state": state}
         swap, parameters = (
-            (database.insert_if_absent(conversations), key | values)
+            (database.insert_if_absent(conversation_states), key | values)
             if row is None
-            else (update(conversations).filter_by(**key, version=row.version), values)
+            else (update(conversation_states).filter_by(**key, version=row.version), values)
         )
         with database.write() as connection:
             if connection.execute(swap, parameters, execution_options={"preserve_rowcount": True}).rowcount:
@@ -54,12 +54,12 @@ def change_state(
     raise ContentionError("too many calls are changing this conversation at once")
 
 
-def delete_conversation(connection: Connection, conversation: str) -> None:
-    connection.execute(delete(conversations).filter_by(id_digest=_digest(conversation)))
+def delete_states(connection: Connection, conversation: str) -> None:
+    connection.execute(delete(conversation_states).filter_by(id_digest=_digest(conversation)))
 
 
-def delete_idle_conversations(database: Database, now: int) -> None:
-    database.delete_until(conversations.c.used_at, now - IDLE_MILLISECONDS)
+def delete_idle_states(database: Database, now: int) -> None:
+    database.delete_until(conversation_states.c.used_at, now - IDLE_MILLISECONDS)
 
 
 def _digest(conversation: str) -> str:

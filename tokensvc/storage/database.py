@@ -13,7 +13,8 @@ from sqlalchemy.sql.dml import Insert
 
 from tokensvc.errors import ContentionError, StorageError
 from tokensvc.storage import migrating
-from tokensvc.storage.connections import WAIT_SECONDS, database_url, is_in_memory, name_of, open_engine, slow_statements
+from tokensvc.storage.connections import database_url, is_in_memory, name_of, open_engine
+from tokensvc.storage.timeouts import WAIT_SECONDS, slow_statements
 
 _START_SECONDS = 20
 _STALL_SECONDS = 2

@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 import psycopg
 from psycopg.abc import PQGen
 
-from tokensvc.storage.connections import reply_timeout
+from tokensvc.storage.timeouts import reply_timeout
 
 T = TypeVar("T")
 

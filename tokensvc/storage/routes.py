@@ -1,13 +1,13 @@
 """Queries on routes and their observations. Those on the path of a report are built once."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
-from tokensvc.storage.connections import slow_statements
 from tokensvc.storage.database import Database
 from tokensvc.storage.tables import clock, observations, receipts, routes, snapshots
+from tokensvc.storage.timeouts import slow_statements
 
 # Whatever could list every route is read in pages, so that memory does not grow with their number.
 PAGE_ROWS = 1000
@@ -35,16 +35,12 @@ _LOCK = (
     .where(routes.c.gateway == bindparam("gateway"), routes.c.model == bindparam("model"))
     .with_for_update()
 )
-_FIND_RECEIPTS = select(receipts.c.id_digest, receipts.c.outcome).where(
-    receipts.c.route_id == bindparam("route_id"), receipts.c.id_digest.in_(bindparam("id_digests", expanding=True))
-)
+_FIND_RECEIPT = select(receipts.c.outcome).filter_by(route_id=bindparam("route_id"), id_digest=bindparam("id_digest"))
 _ADD_RECEIPT = insert(receipts)
 _ADD_OBSERVATION = insert(observations)
 _TICK = update(clock).values(tick=clock.c.tick + 1)
 _PUBLISH = (
-    update(routes)
-    .where(routes.c.id == bindparam("route_id"))
-    .values(sequence=bindparam("newest"), summary=bindparam("row"), tick=select(clock.c.tick).scalar_subquery())
+    update(routes).where(routes.c.id == bindparam("route_id")).values(tick=select(clock.c.tick).scalar_subquery())
 )
 _CHANGES = (
     select(routes.c.gateway, routes.c.model, routes.c.sequence, routes.c.tick)
@@ -99,16 +95,16 @@ def add_observations(connection: Connection, route_id: int, rows: Sequence[tuple
     connection.execute(_ADD_OBSERVATION, [dict(zip(names, (route_id, *row), strict=True)) for row in rows])
 
 
-def publish(connection: Connection, route_id: int, sequence: int, summary: str | None) -> None:
+def publish(connection: Connection, route_id: int, sequence: int, list_columns: Mapping[str, object]) -> None:
     """The last step of a write, because it locks the clock that every writer needs."""
     connection.execute(_TICK)
-    connection.execute(_PUBLISH, {"route_id": route_id, "newest": sequence, "row": summary})
+    connection.execute(_PUBLISH, {"route_id": route_id, "sequence": sequence, **list_columns})
 
 
-def find_receipts(connection: Connection, route_id: int, id_digests: Sequence[str]) -> dict[str, str]:
-    """The outcomes of those that are known."""
-    found = connection.execute(_FIND_RECEIPTS, {"route_id": route_id, "id_digests": id_digests}) if id_digests else ()
-    return {row[0]: row[1] for row in found}
+def find_receipt(connection: Connection, route_id: int, id_digest: str) -> str | None:
+    """The outcome of the report with this id."""
+    outcome: str | None = connection.scalar(_FIND_RECEIPT, {"route_id": route_id, "id_digest": id_digest})
+    return outcome
 
 
 def add_receipts(connection: Connection, route_id: int, rows: Sequence[tuple[str, int, str]]) -> None:
@@ -144,17 +140,3 @@ def newest_routes(connection: Connection, gateway: str) -> list[tuple[str, str |
         query.where(routes.c.gateway == gateway).order_by(routes.c.tick.desc()).limit(_NEWEST_ROUTES)
     )
     return [(model, summary, snapshot) for model, summary, snapshot in rows]
-
-
-def scan_summaries(database: Database, gateway: str | None) -> Iterator[str]:
-    """No transaction stays open between pages."""
-    query = select(routes.c.id, routes.c.gateway, routes.c.summary).order_by(routes.c.id).limit(PAGE_ROWS)
-    last_id = 0
-    while True:
-        with database.read() as connection:
-            page = connection.execute(query.where(routes.c.id > last_id)).all()
-        # Filtered here, because the gateway's index would make each page sort all of that gateway's routes.
-        yield from (summary for _, label, summary in page if summary and gateway in (None, label))
-        if len(page) < PAGE_ROWS:
-            return
-        last_id = page[-1].id

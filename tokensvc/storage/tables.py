@@ -3,6 +3,7 @@
 from sqlalchemy import (
     BigInteger,
     Column,
+    Float,
     ForeignKey,
     Integer,
     LargeBinary,
@@ -33,6 +34,23 @@ routes = Table(
     Column("sequence", BigInteger, nullable=False),  # of its newest observation
     Column("tick", BigInteger, nullable=False, index=True),
     Column("summary", Text),  # its row in the list of calibrations; null when it has learned nothing
+    # The rest repeats the summary, for the database to sort and filter by.
+    Column("learner_version", Integer),
+    Column("search_text", Text),  # its names and lasting concerns, in lower case, with the model first
+    Column("concern_rank", Integer),  # of its gravest lasting concern
+    Column("tokenizer", Text),
+    Column("samples", BigInteger),
+    Column("scored", Integer),
+    Column("refusals", BigInteger),
+    Column("factor", Float),
+    Column("offset", BigInteger),
+    Column("error_before", Float),
+    Column("error_after", Float),
+    Column("bound_held", Float),
+    Column("drift_at", BigInteger),
+    Column("limit_tokens", BigInteger),
+    Column("limit_source", Text),
+    Column("limit_expires_at", BigInteger),
     UniqueConstraint("gateway", "model", name="uq_routes_gateway_model"),
 )
 
@@ -65,8 +83,8 @@ receipts = Table(
 )
 
 # Positions, digests and counts only. A conversation has one row for its edits and one for its event stream.
-conversations = Table(
-    "conversations",
+conversation_states = Table(
+    "conversation_states",
     metadata,
     Column("id_digest", String(32), primary_key=True),
     Column("part", String(16), primary_key=True),
@@ -76,8 +94,8 @@ conversations = Table(
 )
 
 # A conversation as its reports show it: its row in the list, and what its next report is compared with.
-timelines = Table(
-    "timelines",
+conversations = Table(
+    "conversations",
     metadata,
     Column("id", Text, primary_key=True),
     Column("gateway", Text, nullable=False),
@@ -98,7 +116,7 @@ timelines = Table(
 turns = Table(
     "turns",
     metadata,
-    Column("timeline_id", Text, primary_key=True),
+    Column("conversation_id", Text, primary_key=True),
     Column("number", Integer, primary_key=True),
     Column("received_at", BigInteger, nullable=False, index=True),
     Column("call", BigInteger, index=True),  # a digest of its report's id and route

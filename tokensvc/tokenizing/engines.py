@@ -18,7 +18,7 @@ from tokensvc.tokenizing.hugging_face import token_counter
 from tokensvc.tokenizing.vocabularies import MAX_TOKENIZER_BYTES, Vocabulary
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_MOST_LOADED = 24
+_MAX_LOADED = 24
 _loaded: dict[Vocabulary, "Engine"] = {}
 _loading = threading.Lock()
 
@@ -129,7 +129,7 @@ def load(vocabulary: Vocabulary) -> Engine:
         with _loading:
             engine = _loaded.get(vocabulary) or _load(vocabulary)
             _loaded[vocabulary] = engine
-            if len(_loaded) > _MOST_LOADED:
+            if len(_loaded) > _MAX_LOADED:
                 del _loaded[next(iter(_loaded))]
     return engine
 

@@ -3,8 +3,8 @@
 import type { Disposable, FragmentBudgetChange, Model } from "./types.js";
 
 // An editor lists its models again at each change. Too high a budget gets a prompt refused, so a fall counts sooner.
-const LEAST_FALL = 0.02;
-const LEAST_RISE = 0.05;
+const MIN_FALL = 0.02;
+const MIN_RISE = 0.05;
 
 type Listener = (change: FragmentBudgetChange) => unknown;
 
@@ -87,5 +87,5 @@ export class Budgets {
 
 function matters(before: number | undefined, after: number | undefined): boolean {
   if (before === undefined || after === undefined) return before !== after;
-  return after < (1 - LEAST_FALL) * before || after > (1 + LEAST_RISE) * before;
+  return after < (1 - MIN_FALL) * before || after > (1 + MIN_RISE) * before;
 }

@@ -14,7 +14,7 @@ const DEFAULT_URL = "http://127.0.0.1:8787";
 const TIMEOUTS_PER_CALL = 5;
 // A lost usage report would leave an inflation in place. Errors get no retry: a late one would start a needless one.
 const USAGE_RETRIES_MS = [1000, 4000, 15_000];
-const MOST_RETRYING_REPORTS = 16;
+const MAX_RETRYING_REPORTS = 16;
 const CACHE_EVENTS = new Set(["assistant.turn_start", "assistant.turn_end", "assistant.usage"]);
 
 /** No method throws or rejects. When the service gives no answer, a fragment is estimated and the rest give undefined. */
@@ -215,7 +215,7 @@ export class TokensvcClient {
   }
 
   async #retry(send: () => Promise<unknown>): Promise<void> {
-    if (this.#retrying >= MOST_RETRYING_REPORTS) return;
+    if (this.#retrying >= MAX_RETRYING_REPORTS) return;
     this.#retrying++;
     for (const delay of USAGE_RETRIES_MS) {
       await pause(delay);

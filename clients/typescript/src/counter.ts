@@ -8,9 +8,9 @@ import { pause, within } from "./time.js";
 import type { Transport } from "./transport.js";
 import type { Cancellation, Count, Model } from "./types.js";
 
-const MOST_BATCH_ITEMS = 50_000;
+const MAX_BATCH_ITEMS = 50_000;
 // The service takes 64 MiB. The rest is for the fields around the items.
-const MOST_BATCH_BYTES = 63 * 2 ** 20;
+const MAX_BATCH_BYTES = 63 * 2 ** 20;
 // A batch gets one more timeout for each of these that it holds.
 const ITEMS_PER_TIMEOUT = 5000;
 const BYTES_PER_TIMEOUT = 2 ** 20;
@@ -19,7 +19,7 @@ const FIRST_PROBE_MS = 50;
 const SLOWEST_PROBE_MS = 1000;
 const PROBING_LASTS_MS = 60_000;
 // Fewer tokens than this say little about how far the route has moved from its prior.
-const LEAST_RAW_FOR_FACTOR = 50;
+const MIN_RAW_FOR_FACTOR = 50;
 
 export interface Surroundings {
   readonly transport: Transport;
@@ -142,7 +142,7 @@ export class Counter {
     let bytes = 0;
     for (const key of this.#wanted.keys()) {
       const size = Buffer.byteLength(key);
-      if (keys.length === MOST_BATCH_ITEMS || bytes + size > MOST_BATCH_BYTES) {
+      if (keys.length === MAX_BATCH_ITEMS || bytes + size > MAX_BATCH_BYTES) {
         if (keys.length > 0) break;
         this.#settle(key, undefined);
       } else {
@@ -192,7 +192,7 @@ export class Counter {
       const inflatedUntil = inflation_expires_at ? inflation_expires_at - transport.skew : Infinity;
       cache.set(key, { tokens, estimate, inflatedUntil, generation: this.#revision.generation });
       this.#settle(key, tokens);
-      if (raw >= LEAST_RAW_FOR_FACTOR) this.#factor = Math.max(1, estimate / raw);
+      if (raw >= MIN_RAW_FOR_FACTOR) this.#factor = Math.max(1, estimate / raw);
     }
   }
 

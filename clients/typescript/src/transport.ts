@@ -6,9 +6,9 @@ import { TokensvcError } from "./errors.js";
 import { isObject } from "./wire.js";
 
 const GIVE_UP_MS = 30_000;
-const MOST_CONNECTIONS = 16;
+const MAX_CONNECTIONS = 16;
 // The Date header has whole seconds and may be a second old, so a smaller difference is no sign of another clock.
-const LEAST_SKEW_MS = 3000;
+const MIN_SKEW_MS = 3000;
 
 interface Answer {
   status: number;
@@ -28,7 +28,7 @@ export class Transport {
     if (!/^https?:\/\//i.test(url) || !URL.canParse(url)) throw new TypeError("url: must be an http or https URL");
     this.#url = new URL(url);
     this.#protocol = this.#url.protocol === "https:" ? https : http;
-    this.#agent = new this.#protocol.Agent({ keepAlive: true, maxSockets: MOST_CONNECTIONS });
+    this.#agent = new this.#protocol.Agent({ keepAlive: true, maxSockets: MAX_CONNECTIONS });
     // A header's value is bytes, and the service compares them with the token's UTF-8.
     const authorization = token && { authorization: Buffer.from(`Bearer ${token}`).toString("latin1") };
     this.#headers = { "content-type": "application/json", ...authorization };
@@ -79,7 +79,7 @@ export class Transport {
       });
       request.on("response", (response) => {
         const skew = Date.parse(response.headers.date ?? "") - Date.now();
-        this.skew = Math.abs(skew) >= LEAST_SKEW_MS ? skew + 1000 : 0;
+        this.skew = Math.abs(skew) >= MIN_SKEW_MS ? skew + 1000 : 0;
         const chunks: Buffer[] = [];
         response.on("data", (chunk) => chunks.push(chunk));
         response.on("error", (error) => fail(error.message));

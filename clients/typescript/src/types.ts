@@ -1,5 +1,8 @@
 /** The public types. Fields and replies have the HTTP API's names. VS Code's types are matched by shape. */
 
+/** One of the known values, or one that a newer service has added. */
+type Open<Known extends string> = Known | (string & {});
+
 export interface Options {
   /** Default: $TOKENSVC_URL, then http://127.0.0.1:8787. */
   url?: string | undefined;
@@ -140,7 +143,7 @@ export interface Count {
   estimate: number;
   raw: number;
   factor: number;
-  basis: "exact" | "prior" | "learned" | "anchored" | "overflow";
+  basis: Open<"exact" | "prior" | "learned" | "anchored" | "overflow">;
   tokenizer: string;
   max_input_tokens: number | null;
   fits: boolean | null;
@@ -164,7 +167,7 @@ export interface UsageReceipt {
 }
 
 export interface ErrorReceipt {
-  kind: "context_overflow" | "rate_limit" | "output_limit" | "payload_too_large" | "other";
+  kind: Open<"context_overflow" | "rate_limit" | "output_limit" | "payload_too_large" | "other">;
   input_tokens: number | null;
   limit: number | null;
   output_tokens: number | null;
@@ -176,7 +179,7 @@ export interface ErrorReceipt {
   duplicate: boolean;
 }
 
-export type Reason = "under" | "over" | "refused" | "cannot_help" | "output_reserved" | "unknown";
+export type Reason = Open<"under" | "over" | "refused" | "cannot_help" | "output_reserved" | "unknown">;
 
 export interface SummaryCheck {
   summarize: boolean;
@@ -184,13 +187,13 @@ export interface SummaryCheck {
   advice: string;
   tokens: number | null;
   budget: number | null;
-  keep: "half" | "quarter" | null;
+  keep: Open<"half" | "quarter"> | null;
 }
 
 export interface ContextPlan {
   messages?: unknown[];
   request?: Record<string, unknown>;
-  action: "none" | "dedupe" | "truncate";
+  action: Open<"none" | "dedupe" | "truncate">;
   deleted_range: [number, number] | null;
   /** Each removed range, inclusive. `deleted_range` spans them. */
   deleted: [number, number][];
@@ -216,7 +219,7 @@ export interface CacheCheck {
   current: number | null;
   fall: number | null;
   message: string;
-  change: { kind: "model" | "tool" | "system" | "message"; index: number | null; name: string | null } | null;
+  change: { kind: Open<"model" | "tool" | "system" | "message">; index: number | null; name: string | null } | null;
 }
 
 export interface CacheNotice extends CacheCheck {
@@ -265,7 +268,7 @@ export interface Turn {
   cache: CacheCheck | null;
   drop: { evidence: string; reread_tokens: number; reread_usd: number | null; priced_by: string | null } | null;
   /** What the proxy left out of this call. */
-  fitted?: {
+  fitted: {
     tokens_before: number;
     tokens: number;
     shortened_messages: number;

@@ -15,7 +15,7 @@ const BOOKKEEPING = new Set([
 ]);
 // Where SDKs keep the provider's verdict. Their errors also hold the request and its headers, which must not be sent.
 const VERDICT_FIELDS = ["name", "message", "code", "type", "error", "body", "responseBody", "data", "cause"];
-const MOST_CAUSES = 5;
+const MAX_CAUSES = 5;
 
 export function isObject(value: unknown): value is Json {
   return typeof value === "object" && value !== null;
@@ -40,7 +40,7 @@ export function fieldsOf(fields: object): Json {
 /** `JSON.stringify` would drop an `Error`'s message. */
 export function errorOf(error: unknown, depth = 0): unknown {
   if (!isObject(error) || !("stack" in error)) return serializable(error);
-  if (depth > MOST_CAUSES) return undefined;
+  if (depth > MAX_CAUSES) return undefined;
   return Object.fromEntries(VERDICT_FIELDS.map((name) => [name, errorOf(error[name], depth + 1)]));
 }
 

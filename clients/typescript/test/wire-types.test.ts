@@ -9,14 +9,14 @@ import { PACKAGE, Service } from "./support/servers.js";
 
 interface Schema {
   $ref?: string;
-  type?: string;
+  type?: string | string[];
   enum?: unknown[];
-  anyOf?: Schema[];
+  oneOf?: Schema[];
   items?: Schema;
   prefixItems?: Schema[];
   properties?: Record<string, Schema>;
   required?: string[];
-  default?: unknown;
+  title?: string;
 }
 
 const REPLIES = [
@@ -31,19 +31,23 @@ const REPLIES = [
   "ConversationDetail",
 ];
 const FIELDS = ["CountFields", "UsageFields", "ErrorFields", "SummarizeFields", "ContextFields", "CacheDropFields"];
+// A reply holds every other field, also one that has a default.
+const SOMETIMES_SENT = ["Count.detail", "ContextPlan.messages", "ContextPlan.request"];
 // The client converts these from the editor's objects before it sends them.
 const CONVERTED = '"request" | "previous_request" | "message" | "messages"';
 
 function typeOf(schema: Schema): string {
   if (schema.$ref) return path.posix.basename(schema.$ref);
   if (schema.enum) return schema.enum.map((value) => JSON.stringify(value)).join(" | ");
-  if (schema.anyOf) return schema.anyOf.map(typeOf).join(" | ");
+  if (schema.oneOf) return schema.oneOf.map(typeOf).join(" | ");
+  if (Array.isArray(schema.type)) return schema.type.map((type) => typeOf({ ...schema, type })).join(" | ");
   if (schema.prefixItems) return `[${schema.prefixItems.map(typeOf)}]`;
   if (schema.type === "array") return `Array<${typeOf(schema.items ?? {})}>`;
   if (schema.type !== "object") return schema.type === "integer" ? "number" : (schema.type ?? "unknown");
   if (!schema.properties) return "Record<string, unknown>";
+  const isReply = !/Fields$|^ModelInformation$|^Event$/.test(schema.title ?? "");
   const members = Object.entries(schema.properties).map(([name, member]) => {
-    const isAlwaysSent = schema.required?.includes(name) || "default" in member;
+    const isAlwaysSent = schema.required?.includes(name) || (isReply && !SOMETIMES_SENT.includes(`${schema.title}.${name}`));
     return `${name}${isAlwaysSent ? "" : "?"}: ${typeOf(member)}`;
   });
   return `{ ${members.join("; ")} }`;
@@ -79,6 +83,6 @@ test("the wire types agree with the OpenAPI document, and would not after a chan
   const { schemas } = (document as { components: { schemas: Record<string, Schema> } }).components;
 
   assert.equal(disagreements(schemas), "");
-  schemas.Count?.properties?.basis?.enum?.push("novel");
+  Object.assign(schemas.Count?.properties ?? {}, { novel: { type: "string" } });
   assert.match(disagreements(schemas), /novel/);
 });

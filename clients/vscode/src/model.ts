@@ -10,7 +10,7 @@ import type { Status } from "./status.js";
 
 // For a model of which nothing is known: about the least that an agent's first request fits in.
 const UNKNOWN_BUDGET = 24_000;
-const MOST_RESERVED_OUTPUT = 8192;
+const MAX_RESERVED_OUTPUT = 8192;
 // Local counts know nothing of what a gateway adds.
 const SHARE_WITHOUT_SERVICE = 0.9;
 const PLAIN_TEXT = "Count these plain words. ".repeat(200);
@@ -154,7 +154,7 @@ export class Model {
   /** The model's own, as its gateway lists them. */
   get #limits(): { maxInputTokens?: number; maxOutputTokens: number } {
     const { window, maxInput, maxOutput } = this.listed;
-    const maxOutputTokens = Math.floor(Math.min(maxOutput ?? Infinity, MOST_RESERVED_OUTPUT, (window ?? Infinity) / 8));
+    const maxOutputTokens = Math.floor(Math.min(maxOutput ?? Infinity, MAX_RESERVED_OUTPUT, (window ?? Infinity) / 8));
     const cap = Math.min(maxInput ?? Infinity, (window ?? Infinity) - maxOutputTokens);
     return { maxOutputTokens, ...(Number.isFinite(cap) && { maxInputTokens: cap }) };
   }

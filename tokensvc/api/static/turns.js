@@ -15,7 +15,7 @@ export const LAYERS = {
 };
 // A limit further above the largest turn than this would flatten the plot.
 const FARTHEST_LIMIT = 5;
-const LEAST_SLOTS = 12;
+const MIN_SLOTS = 12;
 const CACHE_PLOT_HEIGHT = 150;
 
 export const sizeOf = (turn) => turn.prompt_tokens ?? turn.predicted ?? 0;
@@ -41,7 +41,7 @@ function describe(turn) {
 
 export function turnPlots(turns) {
   const first = turns[0].number;
-  const scale = linearScale(first - 0.5, first + Math.max(turns.length, LEAST_SLOTS) - 0.5);
+  const scale = linearScale(first - 0.5, first + Math.max(turns.length, MIN_SLOTS) - 0.5);
   const x = {
     ...scale,
     title: "Turn",

@@ -1,0 +1,3 @@
+from tests.cli.conftest import clock
+
+__all__ = ["clock"]
