@@ -6,13 +6,13 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from tokensvc import TokenService
 from tokensvc.logs import MIN_SCORED_TOKENS
 from tokensvc.logs.calls import LoggedCall
 from tokensvc.logs.evaluation import is_fit_to_score
 from tokensvc.logs.files import read_text
 from tokensvc.logs.records import Record as Record
 from tokensvc.schemas.replies import Count
+from tokensvc.service.store import Store
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,8 @@ def is_scored(record: Record) -> bool:
     return is_fit_to_score(record, record["prompt_tokens"], MIN_SCORED_TOKENS)
 
 
-def replay(service: TokenService, records: Iterable[Record]) -> Iterator[Replayed]:
+def replay(store: Store, records: Iterable[Record]) -> Iterator[Replayed]:
     accepted: Counter[tuple[str, str]] = Counter()
     for call in map(LoggedCall.of, records):
-        yield Replayed(call.record, call.count(service), accepted[call.route])
-        accepted[call.route] += call.report(service).accepted
+        yield Replayed(call.record, call.count(store), accepted[call.route])
+        accepted[call.route] += call.report(store).accepted

@@ -8,11 +8,11 @@ import click
 from benchmarks.recordings import Record, read_records
 from benchmarks.simulation.conversations import Conversation
 from benchmarks.simulation.gateway import Gateway
-from tokensvc import TokenService
 from tokensvc.cli.evaluate import print_results
 from tokensvc.logs import MIN_SCORED_TOKENS
 from tokensvc.logs.calls import LoggedCall
 from tokensvc.logs.evaluation import Evaluation
+from tokensvc.service.store import Store
 
 _SIMULATED = {
     "gpt-4o": Gateway("o200k_base", hidden_tokens=25_000),
@@ -37,8 +37,8 @@ def simulated_records() -> Iterator[Record]:
 @click.argument("file", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path))
 def main(file: Path | None) -> None:
     """Count each call in FILE, then report it. Without FILE, the calls go to a simulated gateway."""
-    with TokenService(":memory:") as service:
-        evaluation = Evaluation(service, MIN_SCORED_TOKENS)
+    with Store(":memory:") as store:
+        evaluation = Evaluation(store, MIN_SCORED_TOKENS)
         for record in read_records(file) if file else simulated_records():
             evaluation.add(LoggedCall.of(record))
         print_results(evaluation.results(), "recorded call" if file else "simulated call")

@@ -34,3 +34,18 @@ def test_the_checks_page_shows_real_output(database):
 
     assert len(steps) == 5
     assert list(map(json.loads, outputs)) == [json.loads(shown) for _, shown in steps]
+
+
+def test_every_link_in_the_manual_leads_somewhere():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", page.read_text("utf-8"))
+        return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+    broken = [
+        f"{page.name}: {path}#{anchor}"
+        for page in (*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"))
+        for path, anchor in re.findall(r"\]\((?!http)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8"))
+        if not (target := page.parent / (path or page.name)).exists() or (anchor and anchor not in anchors(target))
+    ]
+
+    assert broken == []

@@ -9,8 +9,11 @@ from statistics import fmean, median
 from benchmarks.accuracy.rivals import RivalEstimates
 from benchmarks.recordings import Record, Replayed, is_scored, replay
 from benchmarks.simulation import texts
-from tokensvc import TokenService
 from tokensvc.logs.calls import LoggedCall
+from tokensvc.service import counting
+from tokensvc.service.calibrations import get_model, iter_calibrations
+from tokensvc.service.store import Store
+from tokensvc.storage.routes import RouteKey
 
 SCORE_COLUMNS = ("Calls", "Mean error", "Median error", "Bound held", "Median margin")
 _FAMILIES = {
@@ -33,12 +36,12 @@ class Replay:
     """One file's calls: counted on an empty database, counted before each report, and counted after them all."""
 
     def __init__(self, records: list[Record]) -> None:
-        with TokenService(":memory:") as service:
-            self.no_feedback = _count_all(service, records)
-            self.with_feedback = list(replay(service, records))
-            self.afterwards = _count_all(service, records)
-            self.plain_factors = _plain_factors(service)
-            self.drift_flags = sum(route.drift is not None for route in service.iter_calibrations())
+        with Store(":memory:") as store:
+            self.no_feedback = _count_all(store, records)
+            self.with_feedback = list(replay(store, records))
+            self.afterwards = _count_all(store, records)
+            self.plain_factors = _plain_factors(store)
+            self.drift_flags = sum(route.drift is not None for route in iter_calibrations(store))
 
 
 def scored(results: list[Replayed]) -> list[Replayed]:
@@ -97,17 +100,17 @@ def uncountable_rows(results: list[Replayed]) -> Iterator[list[str]]:
             yield score_row(reason.replace("_", " ").capitalize(), own)
 
 
-def _count_all(service: TokenService, records: list[Record]) -> list[Replayed]:
-    return [Replayed(record, LoggedCall.of(record).count(service), 0) for record in records]
+def _count_all(store: Store, records: list[Record]) -> list[Replayed]:
+    return [Replayed(record, LoggedCall.of(record).count(store), 0) for record in records]
 
 
-def _plain_factors(service: TokenService) -> dict[str, float]:
+def _plain_factors(store: Store) -> dict[str, float]:
     """`estimate` ÷ `raw` for a long prompt of prose, on each route that has the model's own tokenizer."""
     request = {"messages": [{"role": "user", "content": texts.prose(Random(0), _PLAIN_PROMPT_CHARACTERS)}]}
     factors = {}
-    for route in service.list_calibrations().calibrations:
-        if service.get_model(route.model, route.gateway).sources.tokenizer == "catalog":
-            count = service.count(model=route.model, gateway=route.gateway, request=request)
+    for route in iter_calibrations(store):
+        if get_model(store, RouteKey(route.gateway, route.model)).sources.tokenizer == "catalog":
+            count = counting.count(store, {"model": route.model, "gateway": route.gateway, "request": request})
             factors[f"`{route.model}` on `{route.gateway}`"] = count.factor
     return factors
 
