@@ -170,3 +170,14 @@ def test_sent_at_in_seconds_is_refused_with_the_cause(service, clock):
 
     assert raised.value.field == "sent_at"
     assert report(service, GREETING, 8, sent_at=clock.milliseconds).accepted
+
+
+def test_a_wrong_offset_does_not_make_right_reports_look_cut(service):
+    route = {"model": "house-model", "gateway": "ollama"}
+    report(service, chat(5), 90_000, **route)
+    service.override_model(**route, context_window=8192)
+
+    [receipt] = teach(service, lambda raw: raw, [500], **route)
+
+    assert receipt.accepted
+    assert count(service, GREETING, **route).factor == 1

@@ -125,3 +125,14 @@ def test_an_override_and_earlier_learning_come_before_an_editors_family(service)
 
     assert service.count(model=EDITOR_MODEL, gateway="a", text="Hello").tokenizer == "o200k_base"
     assert service.count(model=EDITOR_MODEL, gateway="b", request=REQUEST).basis == "learned"
+
+
+def test_a_refit_judges_reports_by_the_overridden_window(database, tmp_path):
+    with TokenService(database) as service:
+        service.override_model("gpt-4", context_window=128_000)
+        teach(service, lambda raw: raw + 25_000, [500] * 55, model="gpt-4")
+    (tmp_path / "priors.json").write_text('{"openai": {"weights": {"requests": 1}}}')
+
+    with TokenService(database, priors=tmp_path / "priors.json") as service:
+        assert service.get_calibration("gpt-4").offset == pytest.approx(25_000, abs=5)
+        assert service.get_calibration("gpt-4").scored == 55

@@ -148,7 +148,7 @@ def _why_not_a_size(report: Point, estimate: float, step: Step, slopes: Slopes, 
     # Where the server is known to cut prompts, less evidence is enough.
     if window.truncates:
         is_short = report.size < min(text, estimate) - NOISE_TOKENS - USUAL_TEXT_ERROR * min(step.new, text)
-        if is_short or report.size <= (window.max_input or 0) < estimate:
+        if is_short or report.size <= (window.max_input or 0) < min(estimate, report.counted(slopes.values)):
             return Verdict.TRUNCATED
     # The call succeeded, so what the gateway added to it cannot be more than the whole window.
     max_offset = min(window.max_input or _MAX_OFFSET, _MAX_OFFSET)

@@ -158,12 +158,13 @@ def _regress(kinds: Numbers, surpluses: Numbers, variances: Numbers) -> tuple[Nu
 
 def median_index(values: Sequence[float], weights: Sequence[float]) -> int:
     """Of the weighted median. A tie goes to the value nearer to zero."""
-    left = sum(weights) / 2
-    for index in sorted(range(len(values)), key=values.__getitem__):
+    order, left = sorted(range(len(values)), key=values.__getitem__), sum(weights) / 2
+    for place, index in enumerate(order):
         left -= weights[index]
-        if left < -1e-9 or (left <= 1e-9 and values[index] >= 0):
-            break
-    return index
+        if left <= 1e-9:
+            tied = order[place : place + 2] if left > -1e-9 else [index]
+            return min(tied, key=lambda each: abs(values[each]))
+    return order[-1]
 
 
 def _vote(prior: float, values: Numbers, votes: Numbers, weights: Numbers) -> float:

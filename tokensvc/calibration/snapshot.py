@@ -47,7 +47,10 @@ class Snapshot(Struct, frozen=True):
 
     def refit(self, observations: Sequence[Observation], profile: Profile) -> RouteState:
         """Learn again under a new prior, tokenizer or method. Limits, inflations and tallies stay as they were."""
-        state = RouteState()
+        # Reports are judged against the window, which the observations that are kept may no longer show.
+        state = RouteState(
+            override=self.override, limits=Limits(listed=self.limits.listed, truncates=self.limits.truncates)
+        )
         feedback = [each for each in observations if isinstance(each, Report | Overflow)]
         for observation in feedback:
             state, _ = state.after(observation, profile)
