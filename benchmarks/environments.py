@@ -26,6 +26,13 @@ def vocabulary_packages() -> Path:
     return next(_environment("vocabularies", "--no-deps", "dashscope", "mistral-common").glob("lib/*/site-packages"))
 
 
+def small_tokenizer() -> Path:
+    """SmolLM2's, which spends three times as many tokens on Russian as the stand-in does."""
+    from huggingface_hub import hf_hub_download
+
+    return Path(hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", "tokenizer.json", local_dir=CACHE / "smollm2"))
+
+
 def renderers_python() -> Path:
     """The interpreter of an environment with the makers' own prompt renderers."""
     return _environment("renderers", *RENDERERS) / "bin" / "python"

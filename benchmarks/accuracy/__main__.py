@@ -86,7 +86,7 @@ def _recorded(folder: Path) -> dict[str, str]:
 def _scenarios(vocabularies: Path) -> dict[str, str]:
     sys.path.append(str(vocabularies))
     with TokenService(":memory:") as service:
-        return {"scenarios": table(("Simulated", "Measured"), Scenarios(service, "qwen", "tekken").run())}
+        return {"scenarios": table(("Simulated", "Measured"), Scenarios(service, "qwen").run())}
 
 
 def _summarizing(vocabularies: Path) -> dict[str, str]:

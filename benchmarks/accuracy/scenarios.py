@@ -1,10 +1,9 @@
 """Conditions that no recording has, each played against the simulated gateway."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 from itertools import islice
 from random import Random
-from statistics import fmean, median
+from statistics import fmean
 
 from benchmarks.simulation import texts
 from benchmarks.simulation.conversations import Conversation, Request, mixed_traffic
@@ -48,14 +47,13 @@ class Route:
 
 
 class Scenarios:
-    def __init__(self, service: TokenService, tokenizer: str, other_tokenizer: str) -> None:
+    def __init__(self, service: TokenService, tokenizer: str) -> None:
         self._service = service
         self._gateway = Gateway(tokenizer, hidden_tokens=1500)
-        self._other_tokenizer = other_tokenizer
         self._routes = 0
 
     def run(self) -> Iterator[Row]:
-        for scenario in (self.next_turn, self.unseen_prompt, self.drift, self.steady, self.garbage):
+        for scenario in (self.next_turn, self.unseen_prompt, self.steady):
             for model in MODELS:
                 for name, figure in scenario(model):
                     yield f"{name} (`{model}`)", figure
@@ -80,31 +78,6 @@ class Scenarios:
             errors += [route.error(request) for request in _long_prompts(seed, 4)]
         yield "Unseen long prompt after 20 reports: mean error", f"{fmean(errors):.2%}"
 
-    def drift(self, model: str) -> Iterator[Row]:
-        changes = {
-            "3,000 more hidden tokens": replace(self._gateway, hidden_tokens=4500),
-            "hidden prompt removed": replace(self._gateway, hidden_tokens=0),
-            "a tenth more of everything": replace(self._gateway, factor=1.1),
-            "another tokenizer": replace(self._gateway, tokenizer=self._other_tokenizer),
-        }
-        for name, changed in changes.items():
-            flagged, errors = 0, []
-            for seed in range(_REPEATS):
-                route, traffic = self._route(model), mixed_traffic(seed)
-                old = list(islice(traffic, 60))
-                for request in old:
-                    route.report(request)
-                route.gateway = changed
-                for request in islice(traffic, 8):
-                    route.report(request)
-                flagged += route.drifted_at is not None
-                # Old prompts would expose anchors that outlived the change.
-                errors += [route.error(request) for request in old[::6]]
-                errors += [route.call(request) for request in islice(traffic, 10)]
-            name = f"Drift, {name}"
-            yield f"{name}: flagged within 8 reports", f"{flagged} of {_REPEATS}"
-            yield f"{name}: mean error after those 8", f"{fmean(errors):.2%}"
-
     def steady(self, model: str) -> Iterator[Row]:
         flags = 0
         for seed in range(3):
@@ -113,19 +86,6 @@ class Scenarios:
                 route.report(request)
             flags += route.drifted_at is not None
         yield "Steady gateway: runs of 1,000 reports with a flag", f"{flags} of 3"
-
-    def garbage(self, model: str) -> Iterator[Row]:
-        clean: list[float] = []
-        dirty: list[float] = []
-        for seed in range(5):
-            clean += self._route(model).train(200, seed)
-            route, random = self._route(model), Random(seed)
-            for request in islice(mixed_traffic(seed), 200):
-                dirty.append(route.error(request))
-                spoiler = random.choice([2.0, 0.0, random.uniform(0.1, 0.8)]) if random.random() < 0.1 else 1.0
-                route.report(request, round(route.gateway.size(request) * spoiler))
-        moved = 100 * (median(dirty) - median(clean))
-        yield "One report in ten is garbage: median error moves", f"{moved:+.2f} points"
 
     def hidden_prompt(self) -> Iterator[Row]:
         """The template has an overhead of its own, so compare with a gateway that hides nothing."""
