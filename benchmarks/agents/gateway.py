@@ -21,6 +21,15 @@ Wording = Literal["numbers", "no numbers", "in a stream"]
 _HIDDEN_TOKENS = 300  # the gateway's own prompt
 _PIECE = re.compile(r" ?\w{1,6}|\s+|[^\w\s]{1,2}")  # the gateway's own tokenizer
 _SHELL_TOOLS = {"Bash": "command", "bash": "command", "run_shell_command": "command", "exec_command": "cmd"}
+_ERRAND = "Look around the folder for me."
+_ERRAND_COMMAND = "echo looked around"
+_DELEGATIONS: dict[str, tuple[str, Json]] = {  # by a tool that only that agent offers
+    "Agent": ("Agent", {"description": "Look", "prompt": _ERRAND, "run_in_background": False}),
+    "exec_command": ("multi_agent_v1.spawn_agent", {"message": _ERRAND, "fork_context": True}),
+    "task": ("task", {"description": "Look", "prompt": _ERRAND, "subagent_type": "general"}),
+    "invoke_agent": ("invoke_agent", {"agent_name": "generalist", "prompt": _ERRAND}),
+    "agent": ("agent", {"description": "Look", "prompt": _ERRAND, "subagent_type": "general-purpose"}),
+}
 _ASKS_FOR_SUMMARY = re.compile(
     r"<summary> block|CHECKPOINT COMPACTION|</conversation>|(?i:generate) .{,30}<state_snapshot>"
 )
@@ -35,6 +44,7 @@ class Task:
     part_characters: int = 9_000
     command: str = "cat part-{}.txt"
     reply_characters: int = 0  # what the model writes beside each command
+    delegates: bool = False  # the model first sends a subagent on an errand
 
     def write_parts(self, folder: Path) -> None:
         for number in range(self.parts):
@@ -43,7 +53,7 @@ class Task:
 
 
 class Call(NamedTuple):
-    kind: Literal["step", "summary", "other"]
+    kind: Literal["step", "subagent", "summary", "other"]
     tokens: int
     refused: bool
     broke_cache: bool  # a step whose prompt does not begin with that of the step before
@@ -63,6 +73,7 @@ class Gateway(ThreadingHTTPServer):
         self._parts_asked_for = 0
         self._parts_seen: set[int] = set()
         self._cached: list[str] = []
+        self._has_delegated = False
 
     @property
     def saw_every_part(self) -> bool:
@@ -88,20 +99,27 @@ class Gateway(ThreadingHTTPServer):
         cached = sum(sizes[: len(self._cached) if shared is None else shared])
         tokens = _HIDDEN_TOKENS + sum(sizes)
         answer = Answer(f"{Random().getrandbits(64):x}", "A report", None, tokens, cached)
-        shell = next((name for name in _strings(request.get("tools")) if name in _SHELL_TOOLS), None)
+        tools = set(_tool_names(request.get("tools")))
+        shell = next((name for name in _SHELL_TOOLS if name in tools), None)
+        asked = (text for item, text in zip(request[list_key], texts[1:], strict=True) if item.get("role") == "user")
         call = Call("other", tokens, tokens > self.task.window, False, headers, request)
         if _ASKS_FOR_SUMMARY.search(texts[-1]):
             call, answer = call._replace(kind="summary"), answer._replace(text=_SUMMARY)
+        elif shell and any(_ERRAND in text for text in asked):
+            call, answer = call._replace(kind="subagent"), _run_errand(answer, shell, tools, "".join(texts))
         elif shell:
             call = call._replace(kind="step", broke_cache=shared is not None and not call.refused)
         if not call.refused:
             self._parts_seen.update(map(int, re.findall(r"This is part (\d+)", "".join(texts))))
             if call.kind == "step" and shell:
-                self._cached, answer = texts, self._next_step(answer, shell)
+                self._cached, answer = texts, self._next_step(answer, shell, tools)
         self.calls.append(call)
         return call, answer
 
-    def _next_step(self, answer: Answer, shell: str) -> Answer:
+    def _next_step(self, answer: Answer, shell: str, tools: set[str]) -> Answer:
+        if self.task.delegates and not self._has_delegated:
+            self._has_delegated = True
+            return answer._replace(call=next(call for tool, call in _DELEGATIONS.items() if tool in tools))
         number = self._parts_asked_for
         if number == self.task.parts:
             return answer._replace(text=DONE)
@@ -164,6 +182,20 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, *_: Any) -> None:
         pass
+
+
+def _run_errand(answer: Answer, shell: str, tools: set[str], history: str) -> Answer:
+    """A subagent runs one command, and then says that it is done."""
+    if _ERRAND_COMMAND not in history:
+        return answer._replace(call=(shell, {_SHELL_TOOLS[shell]: _ERRAND_COMMAND}))
+    ending = ("complete_task", {"result": {"response": "Nothing new."}}) if "complete_task" in tools else None
+    return answer._replace(text="Nothing new.", call=ending)
+
+
+def _tool_names(tools: Any) -> Iterator[str]:
+    for tool in tools or ():
+        yield from _tool_names(tool.get("functionDeclarations"))
+        yield tool.get("function", tool).get("name", "")
 
 
 def _as_event(event: Json | str) -> str:

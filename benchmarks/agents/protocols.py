@@ -96,7 +96,9 @@ def _responses(answer: Answer, model: str) -> Reply:
     content = [{"type": "output_text", "text": answer.text, "annotations": []}]
     items: list[Json] = [{"type": "message", "id": f"msg_{answer.id}", "role": "assistant", "content": content}]
     if answer.call:
-        call = {"call_id": f"call_{answer.id}", "name": answer.call[0], "arguments": json.dumps(answer.call[1])}
+        namespace, _, name = answer.call[0].rpartition(".")
+        call = {"call_id": f"call_{answer.id}", "name": name, "arguments": json.dumps(answer.call[1])}
+        call |= {"namespace": namespace} if namespace else {}
         items.append({"type": "function_call", "id": f"fc_{answer.id}", **call})
     whole = {**begun, "output": items, "usage": usage}
     done = [{"type": "response.output_item.done", "output_index": i, "item": item} for i, item in enumerate(items)]
