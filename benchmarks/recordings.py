@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
+from tokensvc.agents.log_reader import Record as Record
 from tokensvc.logs import MIN_SCORED_TOKENS
 from tokensvc.logs.calls import LoggedCall
 from tokensvc.logs.evaluation import is_fit_to_score
 from tokensvc.logs.files import read_text
-from tokensvc.logs.records import Record as Record
 from tokensvc.schemas.replies import Count
 from tokensvc.service.store import Store
 
@@ -48,6 +48,7 @@ def is_scored(record: Record) -> bool:
 
 def replay(store: Store, records: Iterable[Record]) -> Iterator[Replayed]:
     accepted: Counter[tuple[str, str]] = Counter()
-    for call in map(LoggedCall.of, records):
-        yield Replayed(call.record, call.count(store), accepted[call.route])
+    for record in records:
+        call = LoggedCall.of(record)
+        yield Replayed(record, call.count(store), accepted[call.route])
         accepted[call.route] += call.report(store).accepted

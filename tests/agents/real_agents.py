@@ -1,6 +1,8 @@
 """Real agents, unmodified, through `tokensvc run`. They call home, so only .ci/agents runs this."""
 
 import json
+import subprocess
+import sys
 from contextlib import ExitStack
 
 import pytest
@@ -106,9 +108,8 @@ def test_gemini_cli_compacts_a_resumed_session_through_a_fitted_summary_request(
     assert "Fitted" in summary
 
 
-@pytest.mark.parametrize("name", ["Claude Code", "Codex", "opencode", "Qwen Code"])
-def test_a_window_that_the_user_set_wins_and_an_early_summary_is_explained(set_up, name):
-    home = set_up(name, Task(window=400_000))
+def with_a_small_window(home, name):
+    """The agent's command, with the user's own settings for compacting early."""
     limit = {"limit": {"context": 40_000, "output": 8000}}
     home.environment |= {
         "CLAUDE_CODE_AUTO_COMPACT_WINDOW": "100000",
@@ -116,10 +117,65 @@ def test_a_window_that_the_user_set_wins_and_an_early_summary_is_explained(set_u
         "OPENCODE_CONFIG_CONTENT": json.dumps({"provider": {"acme": {"models": {"qwen3-coder": limit}}}}),
     }
     qwen = {"model": {"generationConfig": {"contextWindowSize": 70_000}}}
-    home.write({"project/.qwen/settings.json": json.dumps(qwen)})
-    more = ["--config", "model_context_window=40000"] if name == "Codex" else []
+    gemini = {"model": {"compressionThreshold": 0.045}}
+    home.write({"project/.qwen/settings.json": json.dumps(qwen), "project/.gemini/settings.json": json.dumps(gemini)})
+    return [*PROGRAMS[name].command, *(["--config", "model_context_window=40000"] if name == "Codex" else [])]
 
-    summary = finish(home, [*PROGRAMS[name].command, *more], ["--window", "400000"])
+
+def import_logs(home):
+    """From their usual places."""
+    command = [sys.executable, "-m", "tokensvc", "import", "--database", home.database]
+    return subprocess.run(command, env=home.environment, check=True, capture_output=True, text=True).stdout
+
+
+@every_agent
+def test_an_imported_log_shows_what_the_gateway_saw(set_up, name):
+    home = set_up(name, Task(window=400_000, parts=10, part_characters=14_000, delegates=True))
+    command = with_a_small_window(home, name)
+    finish(home, command, None)
+    calls = home.gateway.calls
+    if name == "Gemini CLI":  # it summarizes only at a user's text, and does not log those calls
+        finish(home, [command[0], "--resume", "latest", *command[1:]], None)
+        calls = [call for call in calls + home.gateway.calls if call.kind != "summary"]
+
+    assert "set aside" not in import_logs(home)
+
+    def sizes(*kinds):
+        return [call.tokens for call in calls if call.kind in kinds]
+
+    [session] = [each for each in conversations(home) if each.parent is None]
+    subagents = sorted((each for each in conversations(home) if each.parent), key=lambda each: each.started_at)
+    assert [turn.prompt_tokens for turn in session.turns] == sizes("step", "summary")
+    assert [turn.prompt_tokens for each in subagents for turn in each.turns] == sizes("subagent") != []
+    assert {(each.parent, each.project, each.agent) for each in subagents} == {(session.id, "project", session.agent)}
+    assert any(turn.compacted for turn in session.turns)
+    # The history was rebuilt as it was sent if what the log does not show stays the same, across the compaction too.
+    steps = [turn for turn in session.turns if not turn.side_call]
+    unseen = [turn.breakdown.overhead for turn in steps]
+    assert max(unseen) - min(unseen) < 0.1 * session.peak_tokens
+    assert not any(turn.cache.change for turn in steps[1:] if not turn.compacted)
+    if name == "Claude Code":
+        assert steps[0].predicted == pytest.approx(steps[0].prompt_tokens, rel=0.1)
+
+
+@every_agent
+def test_a_session_that_was_proxied_and_then_imported_counts_once(set_up, name):
+    home = set_up(name, Task(window=400_000, parts=2, delegates=True))
+    finish(home, PROGRAMS[name].command)
+    proxied = conversations(home)
+    assert any(each.parent for each in proxied) == (name in WITH_SESSION_HEADERS)
+
+    assert "Read 6 calls: 6 already known." in import_logs(home)
+
+    assert [(each.id, each.turn_count) for each in conversations(home)] == [(e.id, e.turn_count) for e in proxied]
+    assert max(conversations(home), key=lambda each: each.turn_count).project == "project"
+
+
+@pytest.mark.parametrize("name", ["Claude Code", "Codex", "opencode", "Qwen Code"])
+def test_a_window_that_the_user_set_wins_and_an_early_summary_is_explained(set_up, name):
+    home = set_up(name, Task(window=400_000))
+
+    summary = finish(home, with_a_small_window(home, name), ["--window", "400000"])
 
     assert "was told" not in summary
     assert f"{name} summarized its history at" in summary

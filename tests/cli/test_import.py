@@ -63,6 +63,72 @@ def test_a_call_that_was_reported_live_is_known_by_its_id(import_log, service):
     assert summary(import_log(lines(call(300, id="chatcmpl-1")))) == "Read 1 call: 1 already known."
 
 
+def test_an_id_that_is_only_a_rows_number_hides_no_call(import_log, service):
+    service.report_usage(**call(200, id=1))
+    exports = [lines(*(call(size + row, id=row) for row in (1, 2))) for size in (300, 900)]
+
+    assert [summary(import_log(each)) for each in exports] == ["Read 2 calls: 2 accepted."] * 2
+    assert summary(import_log(exports[0])) == "Read 2 calls: 2 already known."
+
+
+@pytest.mark.parametrize("is_rotated", [False, True])
+def test_calls_are_learned_in_the_order_of_their_times(database, tmp_path, service, is_rotated):
+    calls = [call(300 + day, extra=2500 * (day > 10), timestamp=f"2025-03-{day:02}") for day in range(1, 21)]
+    files = {"calls.log": calls[10:], "calls.log.1": calls[:10]} if is_rotated else {"calls.log": calls[::-1]}
+    for name, own in files.items():
+        (tmp_path / name).write_text(lines(*own))
+
+    run("import", "--database", database, *(tmp_path / name for name in files))
+
+    assert service.count(model="gpt-4o", request=chat(1000)).estimate == pytest.approx(3507, abs=20)
+
+
+def test_times_are_read_as_programs_write_them(import_log, service):
+    spellings = [
+        *("2025-03-04 10:00:00 UTC", "2025-03-04 11:00:00 +0100 CET", "2025-03-04T11:00:00+01:00[Europe/Paris]"),
+        *("Tue, 04 Mar 2025 10:00:00 GMT", "Tue Mar 04 2025 11:00:00 GMT+0100 (Central European Standard Time)"),
+        *("March 4, 2025 10:00 AM", "2025/03/04 10:00:00,000", "1741082400", 1741082400.0, 1741082400 * 10**9),
+    ]
+
+    assert import_log(lines(*(call(300, timestamp=each) for each in spellings))).exit_code == 0
+    assert [each.at for each in service.get_calibration("gpt-4o").observations] == [1741082400_000] * len(spellings)
+
+
+def test_a_time_that_is_not_certain_is_named_and_sets_no_limit(import_log, service):
+    times = ["last week", "03/04/2025 10:00", "2025-03-04 10:00 CST", "10:00", 45720.4, True, {"seconds": 1}]
+
+    result = import_log(lines(*({"model": "gpt-4o", "error": OVERFLOW, "timestamp": each} for each in times)))
+
+    assert (result.exit_code, result.stderr.count(": timestamp: "), samples(service)) == (1, len(times), {})
+    assert "line 2: timestamp: '03/04/2025 10:00' could have the day or the month first" in result.stderr
+
+
+def test_numbers_saved_as_text_are_numbers(import_log, service):
+    usage = {"prompt_tokens": "1,007", "prompt_tokens_details": {"cached_tokens": "0"}}
+    log = lines(
+        call(1000, usage=usage, request=chat(1000, max_tokens="50")),
+        {"model": "gpt-4o", "raw": "1007", "prompt_tokens": "1007.0"},
+        {"request": chat(5, model="gpt-4o"), "response": {"status_code": "429", "body": "Slow down"}},
+    )
+
+    assert summary(import_log(log)) == "Read 3 calls: 2 accepted, 1 failed for another reason."
+    assert [each.reported for each in service.get_calibration("gpt-4o").observations] == [1007, 1007]
+
+
+def test_only_a_single_document_can_be_too_large_to_hold(import_log, monkeypatch):
+    monkeypatch.setattr(files, "MAX_LINE_CHARACTERS", 200_000)
+    calls = [call(2000 + size) for size in range(40)]
+
+    whole, apart = (
+        import_log(json.dumps(calls, indent=1)),
+        import_log("\n".join(json.dumps(c, indent=1) for c in calls)),
+    )
+
+    assert whole.exit_code == 1
+    assert "has a JSON document of over 200,000 characters at line 1; save one call a line" in whole.stderr
+    assert summary(apart) == "Read 40 calls: 40 accepted."
+
+
 def test_each_kind_of_line_is_read(import_log, service):
     result = import_log(
         lines(

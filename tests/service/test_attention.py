@@ -84,7 +84,21 @@ def test_a_gap_in_media_is_not_called_an_offset(service):
     for seed in range(3):
         service.report_usage(model="gpt-4o", request=with_image(seed), prompt_tokens=20)
 
-    assert messages(service)[-1].endswith("over 3 samples: the 3 that are far off all hold images or other media.")
+    assert messages(service)[-1].endswith(" fewer tokens in 3 requests with images or other media.")
+
+
+def test_a_gap_is_put_down_to_what_the_request_does_not_show(service):
+    teach(service, lambda raw: raw)
+    for seed, more in enumerate((2000, 3000, 5000)):
+        request = {"input": [{"role": "user", "content": f"Look up {seed}"}], "tools": [{"type": "web_search"}]}
+        raw = service.count(model="gpt-4o", request=request).raw
+        service.report_usage(model="gpt-4o", request=request, prompt_tokens=raw + more * 2)
+
+    route = service.get_calibration("gpt-4o")
+    assert messages(service)[-1].endswith(
+        "4,000 to 10,000 more tokens in 3 requests with a tool that the provider runs."
+    )
+    assert route.close_before == pytest.approx(6 / 9, abs=1e-4)
 
 
 def test_requests_of_one_size_cannot_tell_an_offset_from_a_factor(service):
@@ -93,13 +107,13 @@ def test_requests_of_one_size_cannot_tell_an_offset_from_a_factor(service):
     assert "about +2,000 tokens, in requests too alike in size" in messages(service)[-1]
 
 
-def test_a_correction_that_does_harm_is_flagged_and_scattered_gaps_get_no_cause(service):
+def test_a_correction_that_does_harm_is_flagged_and_a_gap_in_some_requests_is_no_offset(service):
     hidden = iter([1500, 0, 1500, 0, 1500, 0, 1500, 0])
     teach(service, lambda raw: raw + next(hidden), sizes=[300, 700] * 4)
 
     worse, miscounted = messages(service)
     assert worse.startswith("Correction makes it worse")
-    assert miscounted.endswith("4 are far off, and no one offset or factor accounts for them.")
+    assert miscounted.endswith("the gateway counts about 1,500 more tokens in 4 requests.")
 
 
 @pytest.mark.parametrize(

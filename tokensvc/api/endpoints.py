@@ -19,7 +19,7 @@ from tokensvc.api.access import Access
 from tokensvc.api.bodies import parse_body, receive_body
 from tokensvc.api.threads import Pools
 from tokensvc.cancellation import run_cancellable
-from tokensvc.schemas.fields import EditorLimits, RoutePageFields
+from tokensvc.schemas.fields import ConversationPageFields, CostFields, EditorLimits, RoutePageFields
 from tokensvc.schemas.validation import validated
 from tokensvc.service.store import Store
 from tokensvc.service.subjects import DEFAULT_GATEWAY
@@ -35,7 +35,7 @@ ROUTE_QUERY = ("model", "gateway", "client")
 _SMALL_BODY_BYTES = 4096
 _QUERY_SCHEMAS = {
     name: msgspec.json.schema(get_args(kind)[0])
-    for fields in (EditorLimits, RoutePageFields)
+    for fields in (EditorLimits, RoutePageFields, ConversationPageFields, CostFields)
     for name, kind in fields.__annotations__.items()
 }
 _PROBLEM = ResponseSpec(

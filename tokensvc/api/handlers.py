@@ -29,12 +29,13 @@ from tokensvc.schemas.fields import (
     BatchFields,
     CacheDropFields,
     ContextFields,
+    ConversationPageFields,
+    CostFields,
     CountFields,
     EditorLimits,
     ErrorFields,
     EventsFields,
     OverrideFields,
-    PageFields,
     RollbackFields,
     RoutePageFields,
     SummarizeFields,
@@ -49,6 +50,7 @@ from tokensvc.schemas.replies import (
     ContextPlan,
     ConversationDetail,
     ConversationList,
+    Costs,
     Count,
     ErrorReceipt,
     ModelInfo,
@@ -123,10 +125,10 @@ async def observe_events(request: HttpRequest) -> CacheNotices:
     return await call_storing(request, lambda store, fields: checks.observe_events(store, _id(request), fields))
 
 
-@endpoint("GET", "/conversations", "read", query=("gateway", *PageFields.__annotations__))
+@endpoint("GET", "/conversations", "read", query=("gateway", *ConversationPageFields.__annotations__))
 async def list_conversations(request: HttpRequest) -> ConversationList:
     """List the conversations that reports have formed, newest first."""
-    page, gateway = query_fields(request, PageFields), request.query_params.get("gateway")
+    page, gateway = query_fields(request, ConversationPageFields), request.query_params.get("gateway")
     return await call_reading(
         request, lambda store: views.list_conversations(store.database, gateway, page, store.now())
     )
@@ -136,6 +138,13 @@ async def list_conversations(request: HttpRequest) -> ConversationList:
 async def get_conversation(request: HttpRequest) -> ConversationDetail:
     """Show what filled each turn of a conversation, and what its cache did."""
     return await call_reading(request, lambda store: views.get_conversation(store.database, _id(request), store.now()))
+
+
+@endpoint("GET", "/costs", "read", query=("gateway", *CostFields.__annotations__))
+async def get_costs(request: HttpRequest) -> Costs:
+    """Add up what calls and cache misses cost, by cause, project, agent and day."""
+    fields, gateway = query_fields(request, CostFields), request.query_params.get("gateway")
+    return await call_reading(request, lambda store: views.get_costs(store.database, gateway, fields, store.now()))
 
 
 @endpoint("DELETE", "/conversations/{id:str}", "write")
@@ -223,6 +232,6 @@ def _spooled_list(store: Store, gateway: str | None, page: RoutePageFields) -> S
 HANDLERS = [
     *(count, count_batch, report_usage, report_error),
     *(check_summarize, check_cache_drop, plan_context, rollback_context, observe_events),
-    *(list_conversations, get_conversation, delete_conversation),
+    *(list_conversations, get_conversation, delete_conversation, get_costs),
     *(get_model, override_model, list_calibrations, get_calibration, delete_calibration),
 ]

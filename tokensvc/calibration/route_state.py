@@ -14,7 +14,7 @@ from tokensvc.calibration.noise import BOUND_STDDEVS
 from tokensvc.calibration.observations import BodyCap, Listing, Observation, Outcome, Overflow, Override, Report, Reset
 from tokensvc.calibration.point import SLOPED_COUNTS, Point
 from tokensvc.calibration.sample import Sample, Span
-from tokensvc.calibration.scorecard import Score, Scorecard
+from tokensvc.calibration.scorecard import TELLING_FEATURES, Score, Scorecard
 from tokensvc.catalog import Prior, Profile
 from tokensvc.counting.measure import Counts
 from tokensvc.schemas.replies import Drift
@@ -170,7 +170,10 @@ class RouteState(Struct, frozen=True):
         scorecard = self.scorecard.with_report(is_accepted, drift)
         if verdict.is_a_size and not sample.is_partial:
             score = Score.of(size, raw, predicted, outcome.bound or 0)._replace(
-                has_media="media" in sample.counts, client=client, above_route=size / max(of_route.estimate, 1.0) - 1
+                has_media="media" in sample.counts,
+                holds=tuple(filter(sample.counts.get, TELLING_FEATURES)),
+                client=client,
+                above_route=size / max(of_route.estimate, 1.0) - 1,
             )
             scorecard = scorecard.with_score(score)
         outcome = replace(outcome, accepted=is_accepted, reason=verdict.value or None, drift=drift is not None)

@@ -141,6 +141,13 @@ def take_sample(
     )
 
 
+def folded(messages: list[Block]) -> Block:
+    """One block that can stand for a request's first messages: every longer prefix keeps its digest and its counts."""
+    digest = (_chain(messages)[-1] - _MULTIPLIER) % _MODULUS
+    tools = tuple(tool for block in messages for tool in block.tools)
+    return Block("messages", "", digest.to_bytes(8), add_counts({}, messages), tools)
+
+
 def _reasoned_reply(messages: list[Block], chain: list[int]) -> Reply | None:
     """One reply can be several messages in a row: its reasoning, its text and each of its calls."""
     end = len(messages)

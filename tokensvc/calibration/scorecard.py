@@ -9,6 +9,9 @@ from tokensvc.schemas.replies import Drift
 
 RECENT_REPORTS = 100  # enough to see a miss that comes once in a hundred calls
 
+# What a request can hold that may explain a miscount.
+TELLING_FEATURES = ("server_tools", "reasoning_parts", "tool_references", "doubt", "has_tools", "thinking")
+
 
 class Score(NamedTuple):
     error_before: float
@@ -20,6 +23,7 @@ class Score(NamedTuple):
     has_media: bool = False
     client: str = ""
     above_route: float = 0.0  # against what the route as a whole makes of the request
+    holds: tuple[str, ...] = ()  # those of `TELLING_FEATURES` that its request has
 
     @classmethod
     def of(cls, reported: int, raw: int, predicted: int, bound: int) -> "Score":

@@ -1,35 +1,66 @@
-"""What it costs to send tokens again that the prompt cache held, at the list prices in genai-prices."""
+"""What calls and cache misses cost, at the list prices in genai-prices."""
 
 from datetime import UTC, datetime
-from typing import TYPE_CHECKING
+from functools import lru_cache
+from typing import TYPE_CHECKING, NamedTuple
 
 from tokensvc.catalog.names import canonical, is_local
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, Provider
+    from genai_prices.types import ModelInfo, ModelPrice, Provider
 
 
-def reread_cost(
-    model: str, gateway: str, at: int, *, prompt_tokens: int, reread_tokens: int, written_tokens: int, for_an_hour: bool
-) -> tuple[float, str] | tuple[None, None]:
-    """US dollars beyond the price of a cache read, and whose price that is. Some prices rise with `prompt_tokens`."""
+class Billed(NamedTuple):
+    """A call's tokens. Reads and writes are part of the prompt, and the writes for an hour are part of the writes."""
+
+    prompt: int
+    output: int = 0
+    cache_reads: int = 0
+    cache_writes: int = 0
+    hour_writes: int = 0
+
+
+def call_cost(model: str, gateway: str, at: int, tokens: Billed) -> float | None:
+    """In US dollars. None for a local or unlisted model."""
+    listed = _listed(model, gateway)
+    return None if listed is None else _total(_price_at(listed[1], at), tokens)
+
+
+def reread_cost(model: str, gateway: str, at: int, paid: Billed, reread: int) -> tuple[float, str] | tuple[None, None]:
+    """The US dollars that reading `reread` more tokens from the cache would have saved, and whose price that is."""
+    listed = _listed(model, gateway)
+    if listed is None or (price := _price_at(listed[1], at)).cache_read_mtok is None:
+        return None, None
+    # What was not read comes first in the prompt, and so do the writes for an hour.
+    if_cached = paid._replace(
+        cache_reads=paid.cache_reads + reread,
+        cache_writes=max(0, paid.cache_writes - reread),
+        hour_writes=max(0, paid.hour_writes - reread),
+    )
+    extra = _total(price, paid) - _total(price, if_cached)
+    # A few listed prices put a read above a write, which cannot be what is billed.
+    return (extra, listed[0].name) if extra >= 0 else (None, None)
+
+
+def _price_at(model: "ModelInfo", at: int) -> "ModelPrice":
+    return model.get_prices(datetime.fromtimestamp(at / 1000, UTC))
+
+
+def _total(price: "ModelPrice", tokens: Billed) -> float:
     from genai_prices import Usage
 
-    listed = _listed(model, gateway)
-    if listed is None:
-        return None, None
-    provider, info = listed
-    price = info.get_prices(datetime.fromtimestamp(at / 1000, UTC))
-    if price.cache_read_mtok is None:
-        return None, None
-    long_writes = written_tokens if for_an_hour else 0
-    paid = Usage(input_tokens=prompt_tokens, cache_write_tokens=written_tokens, cache_write_1h_tokens=long_writes)
-    if_cached = Usage(input_tokens=prompt_tokens, cache_read_tokens=reread_tokens)
-    extra = float(price.calc_price(paid)["total_price"] - price.calc_price(if_cached)["total_price"])
-    # A few listed prices put a read above a write, which cannot be what is billed.
-    return (extra, provider.name) if extra >= 0 else (None, None)
+    # The package refuses parts that exceed their whole, and gateways do report such figures.
+    usage = Usage(
+        input_tokens=max(tokens.prompt, tokens.cache_reads + tokens.cache_writes),
+        output_tokens=tokens.output,
+        cache_read_tokens=tokens.cache_reads,
+        cache_write_tokens=tokens.cache_writes,
+        cache_write_1h_tokens=min(tokens.hour_writes, tokens.cache_writes),
+    )
+    return float(price.calc_price(usage)["total_price"])
 
 
+@lru_cache(1024)
 def _listed(model: str, gateway: str) -> "tuple[Provider, ModelInfo] | None":
     """By the provider that the gateway's label names, or else by the model's maker.
 

@@ -36,14 +36,15 @@ def evaluate(paths: tuple[str, ...], model: str | None, gateway: str | None, min
 
     PATHS are as `import` takes them. Each call is predicted and then learned from, in an empty database in memory.
     """
-    from tokensvc.cli.progress import read_logs
+    from tokensvc.cli.progress import LogReading
     from tokensvc.logs.evaluation import Evaluation
     from tokensvc.service.store import Store
 
     with Store(":memory:") as store:
         evaluation = Evaluation(store, min_tokens)
-        is_whole = read_logs(paths, evaluation.add, model, gateway)
-        results = evaluation.results()
+        reading = LogReading(model, gateway)
+        reading.run(paths, evaluation.run)
+        results, is_whole = evaluation.results(), reading.is_whole
     if as_json:
         click.echo(msgspec.json.encode(results))
     elif results.calls or is_whole:

@@ -21,37 +21,25 @@ _MAX_REASONS = 5
 def import_log(paths: tuple[str, ...], model: str | None, gateway: str | None, database: str | None) -> None:
     """Learn from agents' sessions, and from other logs of calls.
 
-    PATHS are files, folders, or - for standard input: Claude Code, Codex and Gemini CLI sessions, LiteLLM payloads,
-    OpenTelemetry spans, or lines with a request and its response; plain, gzip or xz. Importing twice counts once. A bad
-    line is named, the rest go in, and the exit status is 1.
+    PATHS are files, folders, or - for standard input: coding agents' sessions, LiteLLM payloads, OpenTelemetry spans,
+    or lines with a request and its response; plain, gzip, xz or zstd. Without PATHS, it finds the sessions of Claude
+    Code, Codex, opencode, Gemini CLI, Qwen Code and pi. Importing twice counts once. A bad line is named, the rest go
+    in, and the exit status is 1.
     """
-    from tokensvc.cli.progress import read_logs
-    from tokensvc.logs.calls import LoggedCall
-    from tokensvc.schemas.replies import ErrorReceipt
+    from tokensvc.cli.progress import LogReading
+    from tokensvc.logs.importing import ALREADY_KNOWN, Import
     from tokensvc.service.store import Store
 
-    tally: Counter[str] = Counter()
-    reasons: Counter[str] = Counter()
+    reading = LogReading(model, gateway)
     with Store(database) as store:
-
-        def learn(call: LoggedCall) -> None:
-            receipt = call.report(store)
-            if receipt.duplicate:
-                tally["already known"] += 1
-            elif isinstance(receipt, ErrorReceipt):
-                tally["refused as too long" if receipt.accepted else "failed for another reason"] += 1
-            elif receipt.accepted:
-                tally["accepted"] += 1
-            else:
-                tally["set aside"] += 1
-                reasons[str(receipt.reason)] += 1
-
+        job = Import(store)
         try:
-            is_whole = read_logs(paths, learn, model, gateway)
+            reading.run(paths, job.run)
         except StorageError as error:
-            done = plural(tally.total(), "call")
-            raise StorageError(f"the database failed after {done}: {error}. Import again to go on.") from None
-    for reason, number in reasons.most_common(_MAX_REASONS):
+            done = plural(job.outcomes.total(), "call")
+            raise StorageError(f"the import failed after {done}: {error}. Import again to go on.") from None
+    tally, is_whole = job.outcomes + Counter({ALREADY_KNOWN: reading.copies}), reading.is_whole
+    for reason, number in job.set_aside_because.most_common(_MAX_REASONS):
         warn(f"Set aside {plural(number, 'call')}: {reason}.")
     outcomes = ", ".join(f"{number:,} {outcome}" for outcome, number in tally.most_common())
     if tally or is_whole:

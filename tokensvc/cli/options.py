@@ -33,7 +33,7 @@ translate_errors_option = click.option(
     show_envvar=True,
     help="Return a gateway's overflow error in the provider's wording, which agents recognise.",
 )
-log_argument = click.argument("paths", nargs=-1, required=True, type=click.Path(exists=True, allow_dash=True))
+log_argument = click.argument("paths", nargs=-1, type=click.Path(exists=True, allow_dash=True))
 log_model_option = click.option("--model", "-m", help="Take every line for this model, whatever it names.")
 log_gateway_option = click.option("--gateway", "-g", help="Take every line for this gateway, whatever it names.")
 

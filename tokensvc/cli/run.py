@@ -15,7 +15,7 @@ from tokensvc.errors import InvalidInputError, StorageError
 from tokensvc.schemas.fields import MAX_TOKENS
 
 if TYPE_CHECKING:
-    from tokensvc.agents.agent import Agent
+    from tokensvc.agents.agent import ProxiedAgent
     from tokensvc.agents.launch import Launch
     from tokensvc.service.store import Store
 
@@ -121,7 +121,7 @@ def _open_store(database: str | None, notes: list[str]) -> "Store":
         return Store(":memory:")
 
 
-def _prepare(launch: "Launch", agent: "Agent | None") -> None:
+def _prepare(launch: "Launch", agent: "ProxiedAgent | None") -> None:
     from tokensvc.agents.launch import URL_VARIABLES, NotProxiedError
 
     if agent:

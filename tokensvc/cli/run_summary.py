@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tokensvc.agents.agent import Agent
+from tokensvc.agents.agent import ProxiedAgent
 from tokensvc.cli.output import percent, plural
 from tokensvc.proxy.totals import RouteTotals
 from tokensvc.schemas.replies import ModelInfo
@@ -19,7 +19,7 @@ class RouteSummary(NamedTuple):
     route: ModelInfo
     stated_window: int | None  # by `--window`
     fits: bool
-    agent: Agent | None
+    agent: ProxiedAgent | None
     told_window: int | None
 
     def lines(self) -> Iterator[str]:

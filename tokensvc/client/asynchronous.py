@@ -13,12 +13,13 @@ from tokensvc.schemas.fields import (
     BatchFields,
     CacheDropFields,
     ContextFields,
+    ConversationPageFields,
+    CostFields,
     CountFields,
     EditorLimits,
     ErrorFields,
     EventsFields,
     OverrideFields,
-    PageFields,
     RollbackFields,
     SummarizeFields,
     UsageFields,
@@ -32,6 +33,7 @@ from tokensvc.schemas.replies import (
     ContextPlan,
     ConversationDetail,
     ConversationList,
+    Costs,
     Count,
     ErrorReceipt,
     ModelInfo,
@@ -107,12 +109,18 @@ class AsyncTokenClient(BaseClient):
             conversation_path(conversation, "events"), known_keywords(fields, EventsFields), CacheNotices
         )
 
-    async def list_conversations(self, gateway: str | None = None, **page: Unpack[PageFields]) -> ConversationList:
-        path = self._connection.path("conversations", None, gateway, known_keywords(page, PageFields))
+    async def list_conversations(
+        self, gateway: str | None = None, **page: Unpack[ConversationPageFields]
+    ) -> ConversationList:
+        path = self._connection.path("conversations", None, gateway, known_keywords(page, ConversationPageFields))
         return reply_of(await self._send("GET", path), ConversationList)
 
     async def get_conversation(self, conversation: str, /) -> ConversationDetail:
         return reply_of(await self._send("GET", conversation_path(conversation)), ConversationDetail)
+
+    async def get_costs(self, gateway: str | None = None, **fields: Unpack[CostFields]) -> Costs:
+        path = self._connection.path("costs", None, gateway, known_keywords(fields, CostFields))
+        return reply_of(await self._send("GET", path), Costs)
 
     async def delete_conversation(self, conversation: str, /) -> None:
         await self._send("DELETE", conversation_path(conversation))

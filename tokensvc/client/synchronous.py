@@ -12,12 +12,13 @@ from tokensvc.schemas.fields import (
     BatchFields,
     CacheDropFields,
     ContextFields,
+    ConversationPageFields,
+    CostFields,
     CountFields,
     EditorLimits,
     ErrorFields,
     EventsFields,
     OverrideFields,
-    PageFields,
     RollbackFields,
     SummarizeFields,
     UsageFields,
@@ -31,6 +32,7 @@ from tokensvc.schemas.replies import (
     ContextPlan,
     ConversationDetail,
     ConversationList,
+    Costs,
     Count,
     ErrorReceipt,
     ModelInfo,
@@ -96,12 +98,18 @@ class TokenClient(BaseClient):
     def observe_events(self, conversation: str, /, **fields: Unpack[EventsFields]) -> CacheNotices:
         return self._post(conversation_path(conversation, "events"), known_keywords(fields, EventsFields), CacheNotices)
 
-    def list_conversations(self, gateway: str | None = None, **page: Unpack[PageFields]) -> ConversationList:
-        path = self._connection.path("conversations", None, gateway, known_keywords(page, PageFields))
+    def list_conversations(
+        self, gateway: str | None = None, **page: Unpack[ConversationPageFields]
+    ) -> ConversationList:
+        path = self._connection.path("conversations", None, gateway, known_keywords(page, ConversationPageFields))
         return reply_of(self._send("GET", path), ConversationList)
 
     def get_conversation(self, conversation: str, /) -> ConversationDetail:
         return reply_of(self._send("GET", conversation_path(conversation)), ConversationDetail)
+
+    def get_costs(self, gateway: str | None = None, **fields: Unpack[CostFields]) -> Costs:
+        path = self._connection.path("costs", None, gateway, known_keywords(fields, CostFields))
+        return reply_of(self._send("GET", path), Costs)
 
     def delete_conversation(self, conversation: str, /) -> None:
         self._send("DELETE", conversation_path(conversation))

@@ -1,17 +1,20 @@
 """Find the conversation that a report belongs to, and add its turn."""
 
 import secrets
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from itertools import groupby
 
 import msgspec
 from msgspec import msgpack
+from msgspec.structs import replace
 from sqlalchemy import Connection
 
-from tokensvc.conversations.reported_turn import ReportedTurn
+from tokensvc.conversations.misses import miss_of
+from tokensvc.conversations.reported_turn import ReportedTurn, Session, conversation_id
 from tokensvc.conversations.turns import SentTurn, TurnRecord, compared
 from tokensvc.storage import conversations as stored
 from tokensvc.storage.conversation_states import IDLE_MILLISECONDS
-from tokensvc.storage.conversations import ConversationRow
+from tokensvc.storage.conversations import ConversationRow, Values
 from tokensvc.storage.database import Database
 
 # Between two reports, a conversation grows by fewer messages than this.
@@ -20,50 +23,113 @@ _NEWEST_CONVERSATIONS = 30
 # Unrelated conversations share short messages, such as "continue" and "Done."
 _MIN_SHARED_TOKENS = 100
 _decode_answered: Callable[[bytes], SentTurn | None] = msgpack.Decoder(SentTurn | None).decode
+decode_turn = msgspec.json.Decoder(TurnRecord).decode
 
 
-def add_turn(database: Database, connection: Connection, reported: ReportedTurn) -> bool:
-    """Call inside the report's transaction. Says whether the cache dropped."""
-    # Resetting a route forgets its reports' ids, and a log may then be imported again.
-    if reported.call is not None and stored.has_call(connection, reported.call):
-        return False
-    name, now = reported.name, reported.received_at
-    earlier = _lock_named(connection, name, now) if name else _lock_continued(connection, reported)
-    answered = _decode_answered(earlier.answered) if earlier else None
-    record = reported.turn.record
-    # Against a turn that was sent after it, a late report would look like a cut and a cache drop.
-    is_late = answered is not None and record.precedes(answered.record)
-    if answered and not is_late:
-        record = compared(reported.turn, answered, [message.tokens for message in reported.messages])
-    number = 1 + (earlier.turn_count if earlier else 0)
-    values: dict[str, object] = {
-        "turn_count": number,
-        "cache_drops": record.dropped_cache + (earlier.cache_drops if earlier else 0),
-        "updated_at": max(record.at, earlier.updated_at if earlier else 0),
-        "received_at": now,
-    }
-    if not is_late:
-        values |= {
-            "gateway": record.gateway,
-            "model": record.model,
-            "tokens": record.tokens or (earlier.tokens if earlier else None),
-            "max_input_tokens": record.max_input_tokens,
-            # A refusal leaves the cache as it was, so the next turn is compared with the last that was answered.
-            "answered": msgpack.encode(answered if record.refused else reported.turn),
-        }
-    if (reported.messages and not is_late) or not earlier:
-        values |= {
-            "history": next(reversed(reported.histories), None),
-            "last_reply": next(reversed(reported.replies), None),
-            "message_count": len(reported.messages),
-        }
+def add_turns(database: Database, connection: Connection, turns: Sequence[ReportedTurn]) -> Iterator[TurnRecord | None]:
+    """Call inside the reports' transaction. Gives each turn as it was stored, or None if it was there already.
+
+    Turns of one name that follow each other are stored together, as their conversation's row grows with its history.
+    """
+    for _, group in groupby(turns, key=lambda turn: turn.name or id(turn)):
+        together = list(group)
+        # Resetting a route forgets its reports' ids, and a log may then be imported again.
+        known = stored.conversations_of(connection, [turn.call for turn in together if turn.call is not None])
+        new = [turn for turn in together if turn.call not in known]
+        records = iter(_add_to_conversation(database, connection, new) if new else ())
+        yield from (None if turn.call in known else next(records) for turn in together)
+
+
+def _add_to_conversation(database: Database, connection: Connection, turns: list[ReportedTurn]) -> list[TurnRecord]:
+    name, now = turns[0].name, turns[-1].received_at
+    earlier = _lock_named(connection, name, now) if name else _lock_continued(connection, turns[0])
     id = earlier.id if earlier else name or secrets.token_hex(6)
+    row: Values = earlier._asdict() if earlier else {"id": id, "message_count": 0}
+    answered = _decode_answered(earlier.answered) if earlier else None
+    records, turn_rows = [], []
+    for reported in turns:
+        record, messages = reported.turn.record, reported.messages
+        # Against a turn that was sent after it, a late report would look like a cut and a cache miss.
+        if not (record.side_call or (answered and record.precedes(answered.record))):
+            turn = _following(answered, reported)
+            # A refusal leaves the cache as it was, so the next turn is compared with the last that was answered.
+            record, answered = turn.record, answered if record.refused else turn
+            row |= latest_of(record, row)
+            if messages.histories:
+                last_reply = next(reversed(messages.replies), None)
+                row |= {"history": messages.histories[-1], "last_reply": last_reply}
+                row["message_count"] = len(messages.histories)
+        row |= described_by(reported.session)
+        turn_rows.append(count_turn(row, record) | {"received_at": now, "call": reported.call})
+        records.append(record)
+    row |= {"received_at": now, "answered": msgpack.encode(answered)}
     if earlier:
-        stored.update_conversation(connection, id, values)
-    elif not stored.add_conversation(database, connection, id, values):
-        return add_turn(database, connection, reported)
-    stored.add_turn(connection, id, number, now, reported.call, msgspec.json.encode(record).decode())
-    return record.dropped_cache
+        stored.update_conversation(connection, id, row)
+    elif not stored.add_conversation(database, connection, row):
+        return _add_to_conversation(database, connection, turns)
+    stored.add_turns(connection, turn_rows)
+    return records
+
+
+def _following(answered: SentTurn | None, reported: ReportedTurn) -> SentTurn:
+    if answered:
+        record = compared(reported.turn, answered, reported.messages.tokens)
+    else:  # a subagent can start from a summary of its parent's
+        record = replace(reported.turn.record, compacted=False)
+    peak = answered.peak_tokens if answered and answered.record.model == record.model else 0
+    if not record.refused:
+        peak = max(peak, record.prompt_tokens or 0)
+    # An answer to a larger prompt shows that this agent had another window than the catalog's.
+    if reported.is_limit_assumed and peak > (record.max_input_tokens or 0):
+        record = replace(record, max_input_tokens=None)
+    return replace(reported.turn, record=record, peak_tokens=peak)
+
+
+def described_by(session: Session) -> Values:
+    """The columns of a conversation that the session knows."""
+    parent = session.parent and conversation_id(session.parent)
+    columns = {"agent": session.agent, "project": session.project, "parent": parent}
+    return {name: value for name, value in columns.items() if value}
+
+
+def latest_of(record: TurnRecord, row: Values) -> Values:
+    """The columns of a conversation that follow its latest turn."""
+    return {
+        "gateway": record.gateway,
+        "model": record.model,
+        "tokens": record.tokens or row.get("tokens"),
+        "max_input_tokens": record.max_input_tokens,
+    }
+
+
+def count_turn(row: Values, record: TurnRecord) -> Values:
+    """Add a turn to the totals in its conversation's row, and give the turn's own row."""
+    miss = miss_of(record)
+    wasted = None if record.cost_usd is None else (miss and miss.wasted_usd) or 0.0
+    is_unpriced = record.cost_usd is None and not record.refused
+    added = {
+        "turn_count": 1,
+        "unpriced_turns": is_unpriced,
+        "cache_drops": record.dropped_cache,
+        "cache_misses": miss is not None,
+        "cost_usd": record.cost_usd,
+        "wasted_usd": wasted,
+    }
+    row |= {name: (row.get(name) or 0) + amount for name, amount in added.items() if amount is not None}
+    row["started_at"] = min(record.at, row.get("started_at") or record.at)
+    row["updated_at"] = max(record.at, row.get("updated_at") or 0)
+    row["peak_tokens"] = max(record.tokens or 0, row.get("peak_tokens") or 0) or None
+    row.setdefault("gateway", record.gateway)
+    row.setdefault("model", record.model)
+    return {
+        "conversation_id": row["id"],
+        "number": row["turn_count"],
+        "turn": msgspec.json.encode(record).decode(),
+        "at": record.at,
+        "cost_usd": 0.0 if record.refused else record.cost_usd,
+        "wasted_usd": wasted,
+        "miss_cause": miss and miss.cause,
+    }
 
 
 def last_session(
@@ -72,7 +138,7 @@ def last_session(
     """The latest answered turn of an agent's own work. A subagent or a side call has fewer tools, or none."""
     with database.read() as connection:
         rows = stored.newest_conversations(connection, now, gateway, _NEWEST_CONVERSATIONS)
-    records = (turn.record for row in rows if ":" not in row.id and (turn := _decode_answered(row.answered)))
+    records = (turn.record for row in rows if row.parent is None and (turn := _decode_answered(row.answered)))
     own = (each for each in records if each.agent == agent and each.breakdown and each.breakdown.tools)
     return next((each for each in own if is_wanted_model(each.model)), None)
 
@@ -87,20 +153,20 @@ def _lock_named(connection: Connection, name: str, now: int) -> ConversationRow 
 
 def _lock_continued(connection: Connection, reported: ReportedTurn) -> ConversationRow | None:
     """The one that it extends. Agents also edit and cut their history, so else one whose last reply it holds."""
-    record, histories = reported.turn.record, reported.histories
+    record, histories = reported.turn.record, reported.messages.histories
+    replies, prefix = reported.messages.replies, reported.turn.prefix
     place = {"gateway": record.gateway, "model": record.model, "now": reported.received_at}
     extended = stored.lock_extended(connection, place, histories[-_NEWEST_MESSAGES:], len(histories))
-    if extended and (reported.replies or extended.message_count < len(histories) or _is_retry(reported, extended)):
+    if extended and (replies or extended.message_count < len(histories) or _is_retry(reported, extended)):
         return extended
 
     def shared_tokens(conversation: ConversationRow) -> float:
         answered = _decode_answered(conversation.answered)
         theirs = {digest for _, digest in answered.prefix.messages} if answered and answered.prefix else set()
-        return sum({each.digest: each.tokens for each in reported.messages if each.digest in theirs}.values())
+        ours = zip(prefix.messages if prefix else (), reported.messages.tokens, strict=True)
+        return sum({digest: tokens for (_, digest), tokens in ours if digest in theirs}.values())
 
-    closest = max(
-        stored.lock_answered(connection, place, reported.replies[-_NEWEST_MESSAGES:]), key=shared_tokens, default=None
-    )
+    closest = max(stored.lock_answered(connection, place, replies[-_NEWEST_MESSAGES:]), key=shared_tokens, default=None)
     return closest if closest and shared_tokens(closest) >= _MIN_SHARED_TOKENS else None
 
 

@@ -1,8 +1,7 @@
 """What a report tells of its conversation, reduced to numbers and digests."""
 
+from collections.abc import Iterable
 from contextlib import suppress
-from functools import cached_property
-from itertools import accumulate
 from uuid import UUID
 
 from msgspec import Struct
@@ -13,28 +12,47 @@ from tokensvc.formats.digests import digest_of
 from tokensvc.schemas.validation import valid_name
 
 
-class ReportedMessage(Struct, frozen=True, gc=False):
-    digest: bytes
-    is_reply: bool
-    tokens: float
+class Session(Struct, frozen=True):
+    """What an agent's log or headers say of a conversation. `parent` is a conversation's name."""
+
+    agent: str | None = None
+    project: str | None = None
+    parent: str | None = None
 
 
-class ReportedTurn(Struct, frozen=True, dict=True):
+class Messages(Struct, frozen=True):
+    """A request's messages. Each is looked at once, however many later requests repeat it."""
+
+    tokens: list[float] = []
+    histories: list[int] = []  # a key for its first message, one for its first two, and so on
+    replies: list[int] = []  # a key for each message that the model wrote
+    digest: bytes = b""
+
+    def extended(self, more: Iterable[tuple[bytes, bool, float]]) -> "Messages":
+        """Each further message is its digest, whether the model wrote it, and its size."""
+        tokens, histories, replies, chain = self.tokens[:], self.histories[:], self.replies[:], self.digest
+        for digest, is_reply, size in more:
+            chain = digest_of(chain + digest) if chain else digest
+            tokens.append(size)
+            histories.append(as_key(chain))
+            if is_reply:
+                replies.append(as_key(digest))
+        return Messages(tokens, histories, replies, chain)
+
+
+class ReportedTurn(Struct, frozen=True):
     turn: SentTurn
     name: str | None
     call: int | None
     received_at: int
-    messages: list[ReportedMessage]
+    messages: Messages
+    session: Session
+    is_limit_assumed: bool  # it is only the catalog's figure
 
-    @cached_property
-    def histories(self) -> list[int]:
-        """A digest of its first message, one of its first two, and so on."""
-        chain = accumulate((message.digest for message in self.messages), lambda sum, next: digest_of(sum + next))
-        return list(map(as_key, chain))
 
-    @cached_property
-    def replies(self) -> list[int]:
-        return [as_key(message.digest) for message in self.messages if message.is_reply]
+def call_key(route: tuple[str, str], id: object, was_refused: bool) -> int:
+    """By which a turn is found again."""
+    return as_key(digest_of((*route, str(id), was_refused)))
 
 
 def as_key(digest: bytes) -> int:

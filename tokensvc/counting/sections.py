@@ -87,7 +87,7 @@ def message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tu
     if prompt.system:
         keys.append(_MessageKey(digest_of([(m.name, m.parts) for m in prompt.system]), scope, False, False))
         contents.append(prompt.system)
-    think_tags, reasoning_from = profile.rules.think_tags, _first_kept_reasoning(prompt, profile)
+    think_tags, reasoning_from = profile.rules.think_tags, first_kept_reasoning(prompt, profile)
     role = ""
     for position, message in enumerate(prompt.messages):
         if message.is_ignored:
@@ -152,7 +152,7 @@ def _without_think_tags(parts: tuple[Part, ...]) -> tuple[Part, ...]:
     return tuple(part.rpartition("</think>")[2] if isinstance(part, str) else part for part in parts)
 
 
-def _first_kept_reasoning(prompt: Prompt, profile: Profile) -> int:
+def first_kept_reasoning(prompt: Prompt, profile: Profile) -> int:
     """The position from which the model still sees its reasoning. A turn spans its whole tool loop."""
     rule, turns = profile.rules.reasoning, prompt.reasoning_turns
     if turns is None:

@@ -86,7 +86,7 @@ class Anthropic(WireFormat):
         edits = {str(edit.raw.get("type")).rpartition("_")[0]: edit for edit in _edits(body)}
         return Prompt(
             self.name,
-            system_message(read_content(body, "system")) + messages,
+            system_message(_without_attribution(read_content(body, "system"))) + messages,
             tools=tools,
             response_schema=schema or read_response_schema(body, "output_format"),
             reserved_output=body.tokens("max_tokens"),
@@ -171,6 +171,13 @@ def asks_for_citations(messages: list[Json]) -> bool:
     blocks = [block for message in messages for block in _blocks(message)]
     blocks += [inner for block in blocks if "content" in block for inner in _blocks(block)]
     return any(value_at(block, "citations.enabled") for block in blocks if "citations" in block)
+
+
+def _without_attribution(system: Parts) -> Parts:
+    """Claude Code opens with a block for billing that changes often. The API strips it before counting and caching."""
+    first = system[0] if system else None
+    is_attribution = isinstance(first, str) and first.startswith("x-anthropic-billing-header:") and "\n" not in first
+    return system[1:] if is_attribution else system
 
 
 def _blocks(parent: Json) -> list[Json]:

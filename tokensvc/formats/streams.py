@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from tokensvc.formats.aws_events import FrameSplitter
-from tokensvc.formats.reading import Json, objects_in, plain_key, plain_keys
+from tokensvc.formats.reading import Json, objects_in, plain_key, plain_keys, value_at
 from tokensvc.formats.registry import FORMATS
 from tokensvc.formats.wire_format import WireFormat
 
@@ -23,6 +23,13 @@ _STOP_KEYS = frozenset(plain_keys("finish_reason native_finish_reason stop_reaso
 _STOP_HOLDERS = frozenset(
     plain_keys("choices data delta incomplete_details message messageStop response response_metadata")
 )
+_MISS_REASONS = [
+    f"{holder}{path}"
+    for holder in ("", "message.", "delta.", "response.")
+    for path in ("diagnostics.cache_miss_reason.type", "prompt_cache_diagnostics.reason")
+]
+# Their other values, such as `unavailable`, say that the provider does not know.
+_IS_A_MISS_REASON = re.compile("[a-z_]{1,40}_(changed|compacted)")
 # A reply holds its usage in an object, or has the input count at its top.
 _USAGE_KEYS = "|".join(
     name for format in FORMATS.values() for name in f"{format.usage_names.holders} {format.usage_names.input}".split()
@@ -130,6 +137,8 @@ class ReplyReader:
                 usages.append(usage)
         if stopped_for_context(events):
             usages.append({"stop_reason": FULL_WINDOW})
+        if usages and (reason := cache_miss_reason(events)):
+            usages.append({"prompt_cache_diagnostics": {"reason": reason}})
         return {"usage": usages} if usages else None
 
     def _keep(self, events: Iterable[bytes]) -> None:
@@ -158,6 +167,17 @@ def stopped_for_context(reply: object, levels: int = 5) -> bool:
     return (
         levels > 0 and isinstance(reply, list | tuple) and any(stopped_for_context(each, levels - 1) for each in reply)
     )
+
+
+def cache_miss_reason(reply: object) -> str | None:
+    """Anthropic and OpenAI say why their cache missed, in a reply or its events, when the request asks them to."""
+    if isinstance(reply, str):
+        reply = events_in(reply) if "diagnostics" in reply else []
+    if callable(dump := getattr(reply, "model_dump", None)):
+        reply = dump()
+    events = objects_in(reply if isinstance(reply, list | tuple) else [reply])
+    reasons = (value_at(event, path) for event in events for path in _MISS_REASONS)
+    return next((each for each in reasons if isinstance(each, str) and _IS_A_MISS_REASON.fullmatch(each)), None)
 
 
 def _decoded(events: Iterable[bytes]) -> Iterator[Json]:

@@ -7,7 +7,7 @@ import msgspec
 from msgspec.structs import replace
 
 from tokensvc.errors import InvalidInputError
-from tokensvc.formats.streams import stopped_for_context
+from tokensvc.formats.streams import cache_miss_reason, stopped_for_context
 from tokensvc.formats.usage_figures import (
     CACHE_READ,
     CACHE_WRITE,
@@ -37,8 +37,10 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
     output_tokens: int | None = None
     cache_read_tokens: int | None = None
     cache_write_tokens: int | None = None
-    caches_for_an_hour: bool = False
-    """The cache writes were of Anthropic's longer and dearer kind."""
+    hour_write_tokens: int = 0
+    """The part of the cache writes that was of Anthropic's longer and dearer kind."""
+    miss_reason: str | None = None
+    """The provider's own word for why the cache missed."""
     context_tokens: int | None = None
     """Input and cache figures of the last model call, each token once, missing parts as 0. None when all are 0."""
     is_sum: bool = False
@@ -47,6 +49,10 @@ class Usage(msgspec.Struct, frozen=True, kw_only=True):
     """The size if a gateway has broken its shape's rule on whether the input figure includes the cache."""
     ran_out_of_context: bool = False
     """The reply stopped because the window was full."""
+
+    @property
+    def caches_for_an_hour(self) -> bool:
+        return self.hour_write_tokens > 0
 
     @property
     def is_refusal(self) -> bool:
@@ -76,7 +82,8 @@ def read_usage(usage: object, *, model: str | None = None, field: str = "usage")
         raise InvalidInputError(
             field, "holds no token usage; expected a field such as prompt_tokens, input_tokens or promptTokenCount"
         )
-    return replace(_read_report(report or Figures(), model), ran_out_of_context=ran_out)
+    reading = _read_report(report or Figures(), model)
+    return replace(reading, ran_out_of_context=ran_out, miss_reason=cache_miss_reason(usage))
 
 
 def _read_report(report: Figures, model: str | None) -> Usage:
@@ -124,7 +131,7 @@ def _read_call(report: Figures, model: str | None) -> Usage:
         output_tokens=output,
         cache_read_tokens=(reads or 0) if "prompttokencount" in report else reads,  # Gemini leaves a 0 out
         cache_write_tokens=writes,
-        caches_for_an_hour=bool(long_writes and as_count(long_writes.value)),
+        hour_write_tokens=(as_count(long_writes.value) or 0) if long_writes else 0,
         context_tokens=size or None,
     )
 

@@ -1,16 +1,21 @@
 """Score a log: predict each call, then learn from it."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from statistics import fmean, median, quantiles
 
 from msgspec import Struct
 
+from tokensvc.agents.log_reader import Record
 from tokensvc.calibration.scorecard import Score
 from tokensvc.logs.calls import LoggedCall
-from tokensvc.logs.records import Record
+from tokensvc.logs.folding import Folder
+from tokensvc.logs.lines import noting
+from tokensvc.logs.spool import Entry, Spool
 from tokensvc.schemas.fields import MAX_TOKENS
-from tokensvc.schemas.replies import UsageReceipt
-from tokensvc.service.calibrations import get_calibration, iter_calibrations
+from tokensvc.service.calibrations import iter_calibrations
+from tokensvc.service.counting import count_measured
+from tokensvc.service.reports import record
 from tokensvc.service.store import Store
 from tokensvc.storage.routes import RouteKey
 
@@ -44,10 +49,10 @@ class Results(Struct, frozen=True):
     partial_calls: int = 0  # whose log lacks their tools or system text
 
 
-def is_fit_to_score(record: Record, reported: int, min_tokens: int) -> bool:
-    tags = record.get("tags")
+def is_fit_to_score(call: Record, reported: int, min_tokens: int) -> bool:
+    tags = call.get("tags")
     has_media = isinstance(tags, list) and any(tag in _MEDIA_TAGS for tag in tags)
-    return record.get("countable") is not False and reported >= min_tokens and not has_media
+    return call.get("countable") is not False and reported >= min_tokens and not has_media
 
 
 class Evaluation:
@@ -56,26 +61,37 @@ class Evaluation:
     def __init__(self, store: Store, min_tokens: int) -> None:
         self._store = store
         self._min_tokens = min_tokens
+        self._folder = Folder()
         self._calls = self._partial_calls = 0
         self._scores: dict[RouteKey, list[Score]] = defaultdict(list)
 
+    def run(self, spool: Spool, entries: list[Entry], done: Callable[[Entry, str | None], None]) -> None:
+        """`done` is told of each call, with its fault if it has one."""
+        for entry in entries:
+            faults: list[str] = []
+            with noting(faults):
+                self.add(spool.load(entry))
+            done(entry, next(iter(faults), None))
+
     def add(self, call: LoggedCall) -> None:
-        is_countable = not call.failed and call.fields.get("request") is not None
-        count = call.count(self._store) if is_countable else None
-        receipt = call.report(self._store)
-        if receipt.duplicate:
-            return
+        store, count = self._store, None
+        report = call.read(store, self._folder.measure)
+        if (request := report.request) and call.fields.get("request") is not None:
+            route = store.routes.for_caller(report.caller)
+            count = count_measured(route, report.caller, request.prompt, request.measure, report.received_at)
+        [recorded] = record(store, [report], keeps_turns=False)
         self._calls += 1
         self._partial_calls += call.origin.is_partial
-        if not isinstance(receipt, UsageReceipt):
+        if call.failed or call.origin.lacks_prompt:
             return
-        stated = call.record.get("prompt_tokens")
-        is_stated = isinstance(stated, int | float) and 0 <= stated <= MAX_TOKENS
-        reported = int((stated if is_stated else receipt.prompt_tokens) or 0)
+        stated, outcome = call.stated_size, recorded.outcome
+        reported = int(stated) if isinstance(stated, int | float) and 0 <= stated <= MAX_TOKENS else outcome.reported
         # A session's first call is mostly tools and system text, which its log does not show.
         is_foreseeable = not call.origin.is_partial or (count is not None and count.basis == "anchored")
-        if is_foreseeable and is_fit_to_score(call.record, reported, self._min_tokens):
-            raw, estimate, bound = (count.raw, count.estimate, count.tokens) if count else self._foreseen(call.route)
+        if reported and is_foreseeable and is_fit_to_score(call.fields, reported, self._min_tokens):
+            # A `text`, `message` or `raw` cannot be counted as a request, but the route notes what it expected of one.
+            noted = outcome.raw or 0, outcome.predicted or 0, outcome.bound or 0
+            raw, estimate, bound = (count.raw, count.estimate, count.tokens) if count else noted
             self._scores[call.route].append(Score.of(reported, raw, estimate, bound))
 
     def results(self) -> Results:
@@ -91,11 +107,6 @@ class Evaluation:
             routes,
             self._partial_calls,
         )
-
-    def _foreseen(self, route: RouteKey) -> tuple[int, int, int]:
-        """A `text`, `message` or `raw` cannot be counted as a request, but the route notes what it expected of one."""
-        noted = get_calibration(self._store, route).observations[-1]
-        return noted.raw or 0, noted.predicted or 0, noted.bound or 0
 
 
 def _accuracy(scores: list[Score]) -> Accuracy:

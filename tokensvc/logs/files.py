@@ -22,6 +22,8 @@ else:
 
 MAX_LINE_CHARACTERS = 64 * 2**20
 
+AS_LINES = "save one call a line, as `jq -c '.[]'` does"
+
 _PACKINGS = {"gz": gzip, "xz": lzma, "zst": zstd}
 _ARCHIVES = ("zip", "7z", "bz2", "rar", "tar")
 _HEAD_BYTES = 64
@@ -48,7 +50,10 @@ def read_lines(file: BinaryIO, name: str) -> Iterator[tuple[int, str | InvalidIn
             if _is_unfinished(line):
                 while _is_unfinished(stream.readline(MAX_LINE_CHARACTERS)):
                     pass
-                yield number, InvalidInputError("line", f"is longer than {MAX_LINE_CHARACTERS:,} characters")
+                yield (
+                    number,
+                    InvalidInputError("line", f"is longer than {MAX_LINE_CHARACTERS:,} characters; {AS_LINES}"),
+                )
             elif not line.isascii() and _BAD_BYTE.search(line):
                 yield number, InvalidInputError("line", _NOT_UTF_8)
             # Files that were joined have a byte order mark at each seam.

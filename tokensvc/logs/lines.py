@@ -1,29 +1,29 @@
 """From a file to its calls. Each line's kind is told by its content."""
 
 import json
-import re
+import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from hashlib import sha256
-from typing import Any, BinaryIO
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import BinaryIO
 
+from tokensvc.agents import AGENTS
+from tokensvc.agents.log_reader import LogFile, LogReader, Record
 from tokensvc.errors import InvalidInputError
 from tokensvc.logs.calls import NO_OUTCOME, LoggedCall
-from tokensvc.logs.claude_code import ClaudeCodeReader
-from tokensvc.logs.codex import CodexReader
-from tokensvc.logs.files import read_lines
-from tokensvc.logs.gemini_cli import GeminiCliReader
 from tokensvc.logs.litellm import LiteLLMReader
+from tokensvc.logs.objects import TooLargeError, read_objects, read_other
 from tokensvc.logs.pairs import FeedbackReader, PairReader
-from tokensvc.logs.records import LogReader, Record
 from tokensvc.logs.spans import SpanReader
 
 WHAT_IS_READ = (
-    "These are read: Claude Code, Codex and Gemini CLI sessions, LiteLLM's standard logging payloads, OpenTelemetry "
-    "gen_ai spans, and JSON lines with a `request` and its `response`, `usage` or `error`"
+    f"These are read: {', '.join(agent.title for agent in AGENTS)} sessions, LiteLLM's standard logging payloads, "
+    "OpenTelemetry gen_ai spans, and JSON lines with a `request` and its `response`, `usage` or `error`"
 )
-_SPACE = re.compile(r"\s*")
+_SQLITE_HEADER = b"SQLite format 3\0"
 
 LineProblem = tuple[int, str | None]
 
@@ -33,22 +33,39 @@ class NotALogError(InvalidInputError):
 
 
 def for_each_call(
-    file: BinaryIO, name: str, use: Callable[[LoggedCall], None], model: str | None = None, gateway: str | None = None
+    file: BinaryIO,
+    name: str,
+    path: Path | None,
+    use: Callable[[LoggedCall, int], None],
+    model: str | None = None,
+    gateway: str | None = None,
 ) -> Iterator[LineProblem]:
-    """Hand each call to `use`. For each call and each bad line, yield the line's number and its fault, if any."""
-    readers: list[LogReader] = [ClaudeCodeReader(), CodexReader(), GeminiCliReader(), LiteLLMReader(), SpanReader()]
-    readers += [PairReader(), FeedbackReader(model is not None)]
+    """Hand each call to `use`, with its line's number. For each call and each bad line, yield that and its fault."""
+    log = LogFile(path, read_other)
+    agents: dict[LogReader, str] = {resolve_name(agent.log_reader)(log): agent.name for agent in AGENTS}
+    readers = [*agents, LiteLLMReader(log), SpanReader(log), PairReader(log), FeedbackReader(log, model is not None)]
     seen: Counter[bytes] = Counter()
 
-    def used(records: Iterable[Record], number: int) -> Iterator[LineProblem]:
+    def used(reader: LogReader, records: Iterable[Record], number: int) -> Iterator[LineProblem]:
         faults: list[str] = []
-        with _noting(faults):
+        with noting(faults):
             for record in records:
                 own: list[str] = []
-                with _noting(own):
-                    use(LoggedCall.of(record, _id_of(record, seen), model, gateway))
+                with noting(own):
+                    agent = agents.get(reader)
+                    if agent and not LoggedCall.is_about_size(record):
+                        continue
+                    use(
+                        LoggedCall.of(record, record["id"] if agent else _id_of(record, seen), model, gateway, agent),
+                        number,
+                    )
                 yield number, next(iter(own), None)
         yield from ((number, fault) for fault in faults)
+
+    if path and path.is_file() and _is_database(file):
+        for reader, number, row in _rows(path, name, readers):
+            yield from used(reader, reader.read(row), number)
+        return
 
     # Whether a line is bad, or only none of ours, depends on the kind of file, which a later line may show.
     undecided: list[tuple[int, str]] = []
@@ -60,17 +77,18 @@ def for_each_call(
         undecided.clear()
 
     try:
-        for number, line in _objects(file, name):
+        for number, line in read_objects(file, name):
+            candidates = [kind, *readers] if kind in agents else readers
             if isinstance(line, str):
                 undecided.append((number, line))
-            elif reader := next((reader for reader in readers if reader.recognizes(line)), None):
-                kind, reader.line_number = reader, number
+            elif found := next((reader for reader in candidates if reader and reader.recognizes(line)), None):
+                kind, found.line_number = found, number
                 yield from decided()
-                yield from used(reader.read(line), number)
+                yield from used(found, found.read(line), number)
             else:
                 undecided.append((number, NO_OUTCOME))
     except InvalidInputError as error:
-        if kind is None:
+        if kind is None and not isinstance(error, TooLargeError):
             raise NotALogError(error.field, error.cause) from None
         damage = error
     if kind is None and undecided:
@@ -82,13 +100,14 @@ def for_each_call(
     yield from decided()
     for reader in readers:
         for own_number, record in reader.finish():
-            yield from used([record], own_number)
+            yield from used(reader, [record], own_number)
     if damage:
         raise damage
 
 
 @contextmanager
-def _noting(faults: list[str]) -> Iterator[None]:
+def noting(faults: list[str]) -> Iterator[None]:
+    """What is wrong with one line must not cost the others."""
     try:
         yield
     except InvalidInputError as error:
@@ -97,53 +116,32 @@ def _noting(faults: list[str]) -> Iterator[None]:
         faults.append("is nested too deeply")
 
 
-def _objects(file: BinaryIO, name: str) -> Iterator[tuple[int, Record | str]]:
-    """Each JSON object with its line's number, or else what is wrong there."""
-    lines = read_lines(file, name)
-    for place, (number, line) in enumerate(lines):
-        if place == 0 and line in ("{", "[", "[{"):
-            yield from _indented([(number, line), *lines])
-        elif isinstance(line, InvalidInputError):
-            yield number, line.cause
-        else:
-            try:
-                yield from ((number, each) for each in _as_objects(json.loads(line)))
-            except (ValueError, RecursionError) as error:
-                yield number, _fault(error)
+def _is_database(file: BinaryIO) -> bool:
+    head = file.read(len(_SQLITE_HEADER))
+    file.seek(0)
+    return head == _SQLITE_HEADER
 
 
-def _indented(lines: list[tuple[int, str | InvalidInputError]]) -> Iterator[tuple[int, Record | str]]:
-    """Documents that each span many lines."""
-    if bad := [(number, line.cause) for number, line in lines if isinstance(line, InvalidInputError)]:
-        yield from bad
-        return
-    text, start, row = "\n".join(str(line) for _, line in lines), 0, 0
-    while start < len(text):
-        try:
-            value, end = json.JSONDecoder().raw_decode(text, start)
-        except (ValueError, RecursionError) as error:
-            yield lines[getattr(error, "lineno", row + 1) - 1][0], _fault(error)
-            return
-        yield from ((lines[row][0], each) for each in _as_objects(value))
-        end = space.end() if (space := _SPACE.match(text, end)) else end
-        start, row = end, row + text.count("\n", start, end)
+def _rows(path: Path, name: str, readers: list[LogReader]) -> Iterator[tuple[LogReader, int, Record]]:
+    try:
+        with closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", uri=True)) as database:
+            tables = {table for (table,) in database.execute("SELECT name FROM sqlite_master")}
+            reader = next((each for each in readers if each.tables and tables.issuperset(each.tables)), None)
+            if reader is None:
+                raise NotALogError(name, f"is a database, but not an agent's. {WHAT_IS_READ}")
+            yield from ((reader, number, row) for number, row in enumerate(reader.lines_of(database), 1))
+    except sqlite3.Error as error:
+        raise InvalidInputError(name, f"cannot be read: {error}") from None
 
 
-def _as_objects(value: Any) -> list[Record | str]:
-    listed = value if isinstance(value, list) else [value]
-    return listed if all(isinstance(each, dict) for each in listed) else ["is not a JSON object"]
+def _id_of(record: Record, seen: Counter[bytes]) -> str:
+    """One that is the same however the log is saved or grows.
 
-
-def _fault(error: ValueError | RecursionError) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        return f"is not valid JSON: {error.msg}: column {error.colno}"
-    return "is nested too deeply" if isinstance(error, RecursionError) else "holds a number with too many digits"
-
-
-def _id_of(record: Record, seen: Counter[bytes]) -> object:
-    """One made from the content is the same however the log is saved or grows, yet differs for each repeat in it."""
+    A log's own id may be a row's number, or the same for every reply of a relay, so it counts only with its call.
+    Without one, the content makes the id, and each repeat in a log is a call.
+    """
     if record.get("id") not in (None, ""):
-        return record["id"]
+        return LoggedCall.fingerprint(record)
     digest = sha256(json.dumps(record, sort_keys=True).encode()).digest()[:16]
     seen[digest] += 1
     return f"{digest.hex()}-{seen[digest]}"

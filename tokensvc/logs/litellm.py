@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterator
 
+from tokensvc.agents.log_reader import LogReader, Record, object_at
 from tokensvc.errors import InvalidInputError
-from tokensvc.logs.records import LogReader, Record, object_at
 
 _CHAT_CALLS = ("completion", "responses", "anthropic_messages", "generate_content", "generate_content_stream")
 _CUT_MARKS = ("redacted-by-litellm", "litellm_truncated", "truncated by litellm")

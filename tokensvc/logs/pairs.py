@@ -5,17 +5,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from tokensvc.agents.log_reader import LogFile, LogReader, Record, as_number, object_at, objects_in
 from tokensvc.formats import FORMATS, is_request, model_named_in
 from tokensvc.formats.registry import read_call_path
 from tokensvc.formats.streams import events_in
-from tokensvc.logs.records import LogReader, Record, object_at, objects_in
 
 _OUTCOMES = ("usage", "prompt_tokens", "error", "body")
 _SUBJECTS = ("model", "gateway", "provider", "request", "text", "raw")
 
 
 class FeedbackReader(LogReader):
-    def __init__(self, is_model_given: bool) -> None:
+    def __init__(self, file: LogFile, is_model_given: bool) -> None:
+        super().__init__(file)
         self._is_model_given = is_model_given
 
     def recognizes(self, line: Record) -> bool:
@@ -43,7 +44,7 @@ class PairReader(LogReader):
             events_in(reply) if isinstance(reply, str) else objects_in(reply if isinstance(reply, list) else [reply])
         )
         first = events[0] if events else {}
-        statuses = (holder.get(key) for holder in (outer, line) for key in ("status_code", "status"))
+        statuses = (as_number(holder.get(key)) for holder in (outer, line) for key in ("status_code", "status"))
         status = next((each for each in statuses if isinstance(each, int)), 200)
         errors = (format.error_in(event) for event in events for format in FORMATS.values())
         error = (reply or str(status)) if status >= 400 else next(filter(None, errors), None)

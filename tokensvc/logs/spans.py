@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any
 
+from tokensvc.agents.log_reader import LogReader, Record, object_at, objects_in
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats import is_request, parse_request
-from tokensvc.logs.records import LogReader, Record, object_at, objects_in
 
 _MODEL_CALLS = ("chat", "generate_content", "text_completion")
 

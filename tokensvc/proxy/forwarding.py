@@ -6,7 +6,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from tokensvc.agents import agent_calling
-from tokensvc.agents.agent import Agent
+from tokensvc.agents.agent import ProxiedAgent
 from tokensvc.errors import InvalidInputError
 from tokensvc.feedback.exchange import keys_in
 from tokensvc.proxy.deadline import TOO_SLOW
@@ -27,7 +27,7 @@ class AgentOnly:
     keys and prompts would then go to a host that nobody named for them.
     """
 
-    def __init__(self, agent: Agent) -> None:
+    def __init__(self, agent: ProxiedAgent) -> None:
         self.agent = agent
         self._keys: set[str] = set()
 
@@ -48,7 +48,7 @@ class Proxy:
         *,
         fit: bool,
         translate_errors: bool,
-        only_for: Agent | None = None,
+        only_for: ProxiedAgent | None = None,
     ) -> None:
         self._upstreams = {upstream.name: (upstream, upstream.transport()) for upstream in upstreams}
         for upstream, _ in self._upstreams.values():

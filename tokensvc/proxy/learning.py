@@ -9,6 +9,8 @@ from concurrent.futures import Future
 from queue import SimpleQueue
 from typing import Any
 
+from tokensvc.agents import parent_in
+from tokensvc.conversations.reported_turn import Session
 from tokensvc.errors import InvalidInputError, StorageError
 from tokensvc.feedback.exchange import NothingToReportError
 from tokensvc.formats import Prompt, parse_request
@@ -128,12 +130,13 @@ class BackgroundLearner:
         prompt = parse_request(fields["request"], call.path.format) if totals or call.session else None
         is_step = prompt is not None and _is_step(prompt)
         fields = {**fields, **attempt.exchange().outcome(), "conversation": call.session if is_step else None}
-        origin = Origin(only_counted=call.path.only_counts, agent=call.agent, fitted=fit)
+        session = Session(call.agent, parent=parent_in(call.headers) if is_step else None)
+        origin = Origin(only_counted=call.path.only_counts, session=session, fitted=fit)
         read = read_error_report if "error" in fields else read_usage_report
         [recorded] = record(self._store, [read(self._store, fields, origin)])
         receipt = recorded.error_receipt() if "error" in fields else recorded.usage_receipt()
-        if totals:
-            totals.cache_drops += recorded.dropped_cache
+        if totals and recorded.stored_turn:
+            totals.cache_drops += recorded.stored_turn.dropped_cache
         if isinstance(receipt, UsageReceipt) and not receipt.accepted:
             self.explain(*key, str(receipt.reason), "was set aside")
         if totals and prompt:

@@ -101,6 +101,26 @@ class PageFields(TypedDict, total=False):
     offset: Annotated[int, Meta(ge=0, le=2**31)] | None
 
 
+class ConversationFilter(TypedDict, total=False):
+    """Which conversations to look at. Names must match in full, and times are Unix time in milliseconds."""
+
+    search: Annotated[str, Meta(max_length=MAX_NAME_CHARACTERS)] | None
+    model: Annotated[str, Meta(min_length=1)] | None
+    agent: Annotated[str, Meta(min_length=1)] | None
+    project: Annotated[str, Meta(min_length=1)] | None
+    parent: Annotated[str, Meta(min_length=1)] | None
+    since: Annotated[int, Meta(ge=0, le=10**15)] | None
+    until: Annotated[int, Meta(ge=0, le=10**15)] | None
+
+
+class ConversationPageFields(PageFields, ConversationFilter, total=False):
+    nested: Annotated[bool, Meta(description="List subagents and forks apart, under `children`")] | None
+
+
+class CostFields(ConversationFilter, total=False):
+    utc_offset: Annotated[int, Meta(ge=-1440, le=1440, description="Minutes by which days are ahead of UTC")] | None
+
+
 RouteColumn = Literal[
     "attention", "model", "samples", "tokenizer", "factor", "offset", "error_before", "error_after", "bound_held",
     "learned_limit", "refusals", "drift",

@@ -144,7 +144,10 @@ class Drift(Struct, frozen=True):
 
 
 class CalibrationSummary(Struct, frozen=True, kw_only=True):
-    """Errors are mean fractions of the reported size over the last 100 reports, each predicted before learning."""
+    """Errors are mean fractions of the reported size over the last 100 reports, each predicted before learning.
+
+    `close_before` and `close_after` are the shares of those reports that were counted to within 5%.
+    """
 
     model: str
     gateway: str
@@ -162,6 +165,8 @@ class CalibrationSummary(Struct, frozen=True, kw_only=True):
     updated_at: int
     scored: int = 0
     attention: list[Concern] = []
+    close_before: float | None = None
+    close_after: float | None = None
 
 
 class CalibrationList(Struct, frozen=True):
@@ -180,6 +185,8 @@ class RouteTotals(Struct, frozen=True):
     error_before: float | None
     error_after: float | None
     bound_held: float | None
+    close_before: float | None = None
+    close_after: float | None = None
 
 
 class CalibrationPage(Struct, frozen=True):
@@ -312,6 +319,23 @@ class CacheDrop(Struct, frozen=True):
     priced_by: str | None
 
 
+MissCause = Literal["model", "settings", "tools", "system", "messages", "expired", "lookback", "unknown"]
+SideCall = Literal["summary", "upkeep"]
+
+
+class CacheMiss(Struct, frozen=True):
+    """`tokens` were left in the cache by the turn before, and were sent again without being read from it.
+
+    `wasted_usd` is what they cost beyond a cache read, at the list price of the provider `priced_by`.
+    """
+
+    cause: MissCause | str
+    evidence: str
+    tokens: int
+    wasted_usd: float | None
+    priced_by: str | None
+
+
 class Fit(Struct, frozen=True):
     """What the proxy left out of a call, earlier edits included. The two sizes are estimates.
 
@@ -328,7 +352,9 @@ class Fit(Struct, frozen=True):
 class Turn(Struct, frozen=True, kw_only=True):
     """One call. `breakdown` sums to `prompt_tokens`, or to `predicted` when no size was reported.
 
-    `pause` is the milliseconds since the turn before. `shortened` marks a history that was summarized or cut.
+    `pause` is the milliseconds since the turn before. `shortened` marks a history that was summarized or cut, and
+    `compacted` one whose summary the agent logged. A `partial` turn is from a log that lacks tools or system text. A
+    `side_call` is paid for, but is no step of the conversation.
     """
 
     number: int
@@ -345,10 +371,18 @@ class Turn(Struct, frozen=True, kw_only=True):
     cache: CacheCheck | None
     drop: CacheDrop | None
     fitted: Fit | None = None
+    miss: CacheMiss | None = None
+    cost_usd: float | None = None
+    compacted: bool = False
+    partial: bool = False
+    side_call: SideCall | str | None = None
 
 
 class ConversationSummary(Struct, frozen=True, kw_only=True):
-    """`model`, `gateway`, `tokens` and `max_input_tokens` are as of its latest turn."""
+    """`model`, `gateway`, `tokens` and `max_input_tokens` are as of its latest turn.
+
+    `cost_usd` is its calls at list price, but for `unpriced_turns`. `wasted_usd` is the part that cache misses caused.
+    """
 
     id: str
     model: str
@@ -358,13 +392,47 @@ class ConversationSummary(Struct, frozen=True, kw_only=True):
     max_input_tokens: int | None
     cache_drops: int
     updated_at: int
+    agent: str | None = None
+    project: str | None = None
+    parent: str | None = None
+    started_at: int | None = None
+    peak_tokens: int | None = None
+    cache_misses: int | None = None
+    cost_usd: float | None = None
+    wasted_usd: float | None = None
+    unpriced_turns: int | None = None
 
 
 class ConversationList(Struct, frozen=True):
-    """One page, newest first. `total` counts all that match."""
+    """One page, newest first. `total` counts all that match.
+
+    A `nested` page holds no subagents and forks of other conversations. Those of its own are in `children`.
+    """
 
     conversations: list[ConversationSummary]
     total: int
+    children: list[ConversationSummary] = []
+
+
+class Cost(Struct, frozen=True):
+    """Of the turns that share a `name`. The sums leave out `unpriced_turns`, and are null if that is all of them."""
+
+    name: str | None
+    turns: int
+    unpriced_turns: int
+    cache_misses: int
+    cost_usd: float | None
+    wasted_usd: float | None
+
+
+class Costs(Struct, frozen=True):
+    """What calls and cache misses cost. The dearest misses come first, but of days the newest."""
+
+    total: Cost
+    by_cause: list[Cost]
+    by_project: list[Cost]
+    by_agent: list[Cost]
+    by_day: list[Cost]
 
 
 class ConversationDetail(ConversationSummary, frozen=True, kw_only=True):

@@ -46,7 +46,12 @@ def count_batch(store: Store, given: Mapping[str, Any]) -> BatchCount:
 
 
 def count_prompt(route: Route, caller: Caller, prompt: Prompt, now: int, detail: bool = False) -> Count:
-    measured = measure(prompt, route.profile)
+    return count_measured(route, caller, prompt, measure(prompt, route.profile), now, detail)
+
+
+def count_measured(
+    route: Route, caller: Caller, prompt: Prompt, measured: Measure, now: int, detail: bool = False
+) -> Count:
     sample = route.sample(prompt, measured)
     result = estimate_request(
         route.state, route.profile, sample, measured.exact, caller.editor_limit, caller.client, now

@@ -1,6 +1,6 @@
 """Read a report: what was sent and what came back. All the slow work of a report is done here, before any lock."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from hashlib import sha256
 from typing import Any, NamedTuple
 
@@ -9,15 +9,16 @@ from msgspec.structs import replace
 
 from tokensvc.catalog import Profile
 from tokensvc.checks.cache import CachePrefix
+from tokensvc.conversations.reported_turn import Messages, Session
 from tokensvc.counting import measure
 from tokensvc.counting.measure import Measure
-from tokensvc.errors import InvalidInputError
+from tokensvc.errors import ContentionError, InvalidInputError
 from tokensvc.feedback import ErrorReading, max_body_bytes, read_error
 from tokensvc.formats import Prompt
 from tokensvc.formats.streams import FULL_WINDOW
 from tokensvc.formats.usage import Usage, read_usage
 from tokensvc.schemas.fields import MAX_TOKENS, ErrorFields, FeedbackFields, UsageFields
-from tokensvc.schemas.replies import Fit
+from tokensvc.schemas.replies import Fit, SideCall
 from tokensvc.schemas.validation import valid_name, validated
 from tokensvc.service.store import Store
 from tokensvc.service.subjects import Caller, caller_of, prompt_of, subjects_in, with_envelope
@@ -33,8 +34,12 @@ class Origin(NamedTuple):
     is_logged: bool = False
     is_partial: bool = False  # its tools or system text are missing
     only_counted: bool = False  # by a count endpoint
-    agent: str | None = None
+    session: Session = Session()
     fitted: Fit | None = None
+    window: int | None = None  # that the agent worked with, which need not be the gateway's
+    compacted: bool = False  # the agent summarized its history before this call
+    side_call: SideCall | None = None
+    lacks_prompt: bool = False  # so it is a turn and has a cost, but teaches nothing
 
 
 LIVE = Origin()
@@ -45,12 +50,42 @@ class MeasuredRequest(Struct, frozen=True):
     profile: Profile
     measure: Measure
     prefix: CachePrefix | None  # None when the provider holds part of the input
+    messages: Messages
+    is_folded: bool = False  # `prompt` lacks older messages that the rest includes
+
+    @classmethod
+    def of(cls, fields: FeedbackFields, model: str, profile: Profile) -> "MeasuredRequest":
+        prompt = prompt_of(fields)
+        measured = measure(prompt, profile)
+        if prompt.held_by:
+            return cls(prompt, profile, measured, None, Messages())
+        prefix = replace(_prefix_of(prompt, fields), model=model)
+        return cls(prompt, profile, measured, prefix, Messages().extended(describe_messages(prefix, measured)))
 
     def under(self, profile: Profile) -> "MeasuredRequest":
         """A route's tokenizer can change between the measuring and the lock."""
-        return (
-            self if profile == self.profile else replace(self, profile=profile, measure=measure(self.prompt, profile))
-        )
+        if profile == self.profile:
+            return self
+        if self.is_folded:
+            raise ContentionError("a route's tokenizer was changed meanwhile")
+        return replace(self, profile=profile, measure=measure(self.prompt, profile))
+
+
+Measurer = Callable[[FeedbackFields, str, Profile], MeasuredRequest]
+
+
+def describe_messages(prefix: CachePrefix, measured: Measure) -> list[tuple[bytes, bool, float]]:
+    """As `Messages.extended` takes them."""
+    blocks = [block for block in measured.blocks if block.section == "messages"]
+    return [
+        (digest, block.label == "assistant", block.counts.get("text", 0.0))
+        for (_, digest), block in zip(prefix.messages, blocks, strict=True)
+    ]
+
+
+def receipt_digest(id: object, is_usage: bool) -> str:
+    """By which the answer to a report is found again."""
+    return sha256(f"{'usage' if is_usage else 'error'}:{valid_name(str(id), 'id')}".encode()).hexdigest()[:32]
 
 
 class ReportedCall(Struct, frozen=True, kw_only=True):
@@ -78,15 +113,19 @@ class ReportedCall(Struct, frozen=True, kw_only=True):
         return isinstance(self.outcome, ErrorReading) and self.outcome.kind == "context_overflow"
 
 
-def read_usage_report(store: Store, given: Mapping[str, Any], origin: Origin = LIVE) -> ReportedCall:
+def read_usage_report(
+    store: Store, given: Mapping[str, Any], origin: Origin = LIVE, measurer: Measurer = MeasuredRequest.of
+) -> ReportedCall:
     fields = validated(with_envelope(given), UsageFields)
     caller = caller_of(fields, fields.get("request"))
-    if not subjects_in(fields) and fields.get("raw") is None:
+    if not subjects_in(fields) and fields.get("raw") is None and not origin.lacks_prompt:
         raise InvalidInputError("text, message, request or raw", "one of them is required")
     usage = _usage_of(fields, caller.key.model)
     outcome = read_error(FULL_WINDOW) if usage.is_refusal else usage
     call = ReportedCall(fields=fields, caller=caller, origin=origin, received_at=store.now(), outcome=outcome)
-    return _measured(store, call if usage.is_refusal else replace(call, sent_at=_sent_at(fields)))
+    if usage.is_refusal:
+        return _measured(store, call)
+    return _measured(store, replace(call, sent_at=_sent_at(fields)), measurer)
 
 
 def read_error_report(store: Store, given: Mapping[str, Any], origin: Origin = LIVE) -> ReportedCall:
@@ -102,14 +141,11 @@ def read_error_report(store: Store, given: Mapping[str, Any], origin: Origin = L
     return _measured(store, call) if call.teaches else call
 
 
-def _measured(store: Store, call: ReportedCall) -> ReportedCall:
+def _measured(store: Store, call: ReportedCall, measurer: Measurer = MeasuredRequest.of) -> ReportedCall:
     fields, id, request = call.fields, call.fields.get("id"), None
     if subjects_in(fields):
-        prompt, profile = prompt_of(fields), store.routes.for_caller(call.caller).profile
-        prefix = None if prompt.held_by else replace(_prefix_of(prompt, fields), model=call.caller.key.model)
-        request = MeasuredRequest(prompt, profile, measure(prompt, profile), prefix)
-    kind = "usage" if isinstance(call.outcome, Usage) else "error"
-    digest = None if id is None else sha256(f"{kind}:{valid_name(str(id), 'id')}".encode()).hexdigest()[:32]
+        request = measurer(fields, call.caller.key.model, store.routes.for_caller(call.caller).profile)
+    digest = None if id is None else receipt_digest(id, isinstance(call.outcome, Usage))
     return replace(call, request=request, id_digest=digest)
 
 

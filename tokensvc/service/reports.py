@@ -8,13 +8,13 @@ from msgspec.structs import replace
 from tokensvc.calibration.fragments import MAX_INFLATION, content_of
 from tokensvc.calibration.observations import BodyCap, Outcome, Overflow, Report
 from tokensvc.calibration.sample import Sample, add_counts
+from tokensvc.catalog.prices import Billed, call_cost
 from tokensvc.checks.summarize import body_bytes
-from tokensvc.conversations.grouping import add_turn
-from tokensvc.conversations.reported_turn import ReportedMessage, ReportedTurn, as_key, conversation_named
+from tokensvc.conversations.grouping import add_turns
+from tokensvc.conversations.reported_turn import Messages, ReportedTurn, call_key, conversation_named
 from tokensvc.conversations.turns import SentTurn, TurnRecord
 from tokensvc.feedback import ErrorReading
 from tokensvc.formats import FORMATS
-from tokensvc.formats.digests import digest_of
 from tokensvc.formats.usage import Usage
 from tokensvc.schemas.fields import MAX_TOKENS
 from tokensvc.schemas.replies import ErrorKind, ErrorReceipt, UsageReceipt
@@ -43,7 +43,7 @@ class Recorded(NamedTuple):
     outcome: Outcome = Outcome()
     is_duplicate: bool = False
     turn: ReportedTurn | None = None
-    dropped_cache: bool = False
+    stored_turn: TurnRecord | None = None
 
     def usage_receipt(self) -> UsageReceipt:
         outcome = self.outcome
@@ -79,7 +79,7 @@ def report_error(store: Store, fields: Mapping[str, Any]) -> ErrorReceipt:
     return record(store, [read_error_report(store, fields)])[0].error_receipt()
 
 
-def record(store: Store, calls: Sequence[ReportedCall]) -> list[Recorded]:
+def record(store: Store, calls: Sequence[ReportedCall], keeps_turns: bool = True) -> list[Recorded]:
     """Lock the calls' routes, learn from each call in order, add the turns, and store it all in one transaction."""
     recorded = {}
     if teaching := {index: call for index, call in enumerate(calls) if call.teaches}:
@@ -87,9 +87,11 @@ def record(store: Store, calls: Sequence[ReportedCall]) -> list[Recorded]:
             for index, call in teaching.items():
                 recorded[index] = _learn(routes[call.caller.key], call, store.inflation)
             # Conversations are locked in order too. Each one's turns keep theirs.
-            turns = [(index, each.turn) for index, each in recorded.items() if each.turn]
-            for index, turn in sorted(turns, key=lambda each: each[1].name or ""):
-                recorded[index] = recorded[index]._replace(dropped_cache=add_turn(store.database, connection, turn))
+            turns = {index: each.turn for index, each in recorded.items() if each.turn and keeps_turns}
+            order = sorted(turns, key=lambda index: turns[index].name or "")
+            added = add_turns(store.database, connection, [turns[index] for index in order])
+            for index, stored_turn in zip(order, added, strict=True):
+                recorded[index] = recorded[index]._replace(stored_turn=stored_turn)
     return [
         recorded.get(index) or Recorded(call, store.routes.for_caller(call.caller)) for index, call in enumerate(calls)
     ]
@@ -100,7 +102,9 @@ def _learn(locked: LockedRoute, call: ReportedCall, default_inflation: float) ->
         locked.apply(cap)
     if not (isinstance(call.outcome, Usage) or call.was_refused):
         return Recorded(call, locked.route)
-    if earlier := locked.receipt(call.id_digest):
+    earlier = locked.receipt(call.id_digest)
+    # A log goes on to its turns, so that a conversation which was deleted can be imported again.
+    if earlier and not call.origin.is_logged:
         return Recorded(call, locked.route, earlier, is_duplicate=True)
 
     locked.adopt_family(call.caller.editor_family, call.received_at)
@@ -108,12 +112,17 @@ def _learn(locked: LockedRoute, call: ReportedCall, default_inflation: float) ->
     if call.request:
         call = replace(call, request=(request := call.request.under(route.profile)))
         sample = replace(route.sample(request.prompt, request.measure), is_partial=call.origin.is_partial)
-    if isinstance(call.outcome, Usage):
-        outcome = locked.apply(_report(call, call.outcome, sample, route))
-    else:
+    if earlier:
+        outcome = earlier
+    elif not isinstance(call.outcome, Usage):
         outcome = locked.apply(_overflow(call, call.outcome, sample, default_inflation))
-    locked.keep_receipt(call.id_digest, call.received_at, outcome)
-    return Recorded(call, locked.route, outcome, turn=_turn(call, sample, locked.route, outcome))
+    elif call.origin.lacks_prompt:
+        outcome = Outcome(reported=call.outcome.prompt_tokens)
+    else:
+        outcome = locked.apply(_report(call, call.outcome, sample, route))
+    if not earlier:
+        locked.keep_receipt(call.id_digest, call.received_at, outcome)
+    return Recorded(call, locked.route, outcome, bool(earlier), _turn(call, sample, locked.route, outcome))
 
 
 def _body_cap(call: ReportedCall, route: Route) -> BodyCap | None:
@@ -183,15 +192,9 @@ def _why_unseen(call: ReportedCall) -> str | None:
 def _turn(call: ReportedCall, sample: Sample, route: Route, outcome: Outcome) -> ReportedTurn | None:
     """`route` has learned from the call. None if nothing tells which conversation it belongs to."""
     request, origin, client, now = call.request, call.origin, call.caller.client, call.received_at
-    name, id, prefix = conversation_named(call.fields.get("conversation")), call.fields.get("id"), None
-    messages = []
-    if request and (prefix := request.prefix):
-        blocks = [block for block in request.measure.blocks if block.section == "messages"]
-        messages = [
-            ReportedMessage(digest, message.role == "assistant", block.counts.get("text", 0.0))
-            for (_, digest), message, block in zip(prefix.messages, request.prompt.messages, blocks, strict=True)
-        ]
-    if origin.only_counted or not (name or messages):
+    name, id = conversation_named(call.fields.get("conversation")), call.fields.get("id")
+    prefix, messages = (request.prefix, request.messages) if request else (None, Messages())
+    if origin.only_counted or not (name or messages.histories):
         return None
 
     is_lower_bound = isinstance(call.outcome, ErrorReading) and call.outcome.input_is_lower_bound
@@ -202,15 +205,22 @@ def _turn(call: ReportedCall, sample: Sample, route: Route, outcome: Outcome) ->
         breakdown, _ = break_down(route, request.prompt, request.measure, sample, size or predicted, detail=False)
     limit = route.state.limit(route.profile, client, now, call.caller.editor_limit)
     limits = [limit.max_input(sample.reserved_output)] if limit else []
+    is_limit_assumed = limit is not None and limit.source == "catalog"
+    if origin.window:  # the agent knows better than the catalog, and only a gateway's own word can be lower
+        limits, is_limit_assumed = [origin.window, *([] if is_limit_assumed else limits)], False
     limits += [request.prompt.context_window] if request and request.prompt.context_window else []
+    at = min(call.sent_at or now, call.at)
     usage = call.outcome if isinstance(call.outcome, Usage) and not call.outcome.is_sum else Usage()
     turn = TurnRecord(
-        at=min(call.sent_at or now, call.at),
+        at=at,
         model=route.key.model,
         gateway=route.key.gateway,
         is_timed=origin.at is not None or not origin.is_logged,
         is_partial=origin.is_partial,
-        agent=origin.agent,
+        is_named=name is not None,
+        side_call=origin.side_call,
+        compacted=origin.compacted,
+        agent=origin.session.agent,
         fitted=origin.fitted,
         refused=call.was_refused,
         prompt_tokens=size,
@@ -219,11 +229,22 @@ def _turn(call: ReportedCall, sample: Sample, route: Route, outcome: Outcome) ->
         breakdown=breakdown,
         cache_reads=usage.cache_read_tokens,
         cache_writes=usage.cache_write_tokens,
-        caches_for_an_hour=usage.caches_for_an_hour,
+        hour_writes=usage.hour_write_tokens or None,
+        reported_miss=usage.miss_reason,
+        cost_usd=_cost(call.outcome, size, route, at) if isinstance(call.outcome, Usage) else None,
     )
-    call_key = None if id is None else as_key(digest_of((*route.key, str(id), turn.refused)))
-    sent = SentTurn(turn, prefix, round(sum(message.tokens for message in messages)))
-    return ReportedTurn(sent, name, call_key, now, messages)
+    key = None if id is None else call_key(route.key, id, turn.refused)
+    sent = SentTurn(turn, prefix, round(sum(messages.tokens)))
+    return ReportedTurn(sent, name, key, now, messages, origin.session, is_limit_assumed)
+
+
+def _cost(usage: Usage, size: int | None, route: Route, at: int) -> float | None:
+    """A sum over several passes is no prompt's size, but it is what was paid for."""
+    if not (prompt := size or usage.context_tokens):
+        return None
+    reads, writes = usage.cache_read_tokens or 0, usage.cache_write_tokens or 0
+    tokens = Billed(prompt, usage.output_tokens or 0, reads, writes, usage.hour_write_tokens)
+    return call_cost(route.key.model, route.key.gateway, at, tokens)
 
 
 def _advice_for(reading: ErrorReading, inflation: float) -> str:

@@ -11,12 +11,13 @@ from tokensvc.schemas.fields import (
     BatchFields,
     CacheDropFields,
     ContextFields,
+    ConversationPageFields,
+    CostFields,
     CountFields,
     EditorLimits,
     ErrorFields,
     EventsFields,
     OverrideFields,
-    PageFields,
     RollbackFields,
     SummarizeFields,
     UsageFields,
@@ -31,6 +32,7 @@ from tokensvc.schemas.replies import (
     ContextPlan,
     ConversationDetail,
     ConversationList,
+    Costs,
     Count,
     ErrorReceipt,
     ModelInfo,
@@ -130,14 +132,20 @@ class TokenService:
     def observe_events(self, conversation: str, /, **fields: Unpack[EventsFields]) -> CacheNotices:
         return checks.observe_events(self._store, conversation, known_keywords(fields, EventsFields))
 
-    def list_conversations(self, gateway: str | None = None, **page: Unpack[PageFields]) -> ConversationList:
+    def list_conversations(
+        self, gateway: str | None = None, **page: Unpack[ConversationPageFields]
+    ) -> ConversationList:
         """A page of the conversations that reports have formed, newest first."""
         return views.list_conversations(
-            self._store.database, gateway, known_keywords(page, PageFields), self._store.now()
+            self._store.database, gateway, known_keywords(page, ConversationPageFields), self._store.now()
         )
 
     def get_conversation(self, conversation: str, /) -> ConversationDetail:
         return views.get_conversation(self._store.database, conversation, self._store.now())
+
+    def get_costs(self, gateway: str | None = None, **fields: Unpack[CostFields]) -> Costs:
+        """What calls and cache misses cost, by cause, project, agent and day."""
+        return views.get_costs(self._store.database, gateway, known_keywords(fields, CostFields), self._store.now())
 
     def delete_conversation(self, conversation: str, /) -> None:
         checks.state_of(self._store, conversation).delete()

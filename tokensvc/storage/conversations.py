@@ -1,17 +1,19 @@
 """Queries on conversations and their turns. Those on the path of a report are built once."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, delete, func, insert, or_, select, update
+from sqlalchemy import Connection, Row, bindparam, delete, insert, or_, select, update
 
 from tokensvc.storage.conversation_states import IDLE_MILLISECONDS
 from tokensvc.storage.database import Database
 from tokensvc.storage.tables import conversations, turns
 
 ConversationRow = Row[Any]
+Values = dict[str, Any]
 
 _MAX_CANDIDATES = 16
+_MAX_PARAMETERS = 500
 _row = conversations.c
 _is_live = _row.received_at > bindparam("now") - IDLE_MILLISECONDS
 _is_of_model = _row.model == bindparam("model")
@@ -29,10 +31,9 @@ _ANSWERED = (
     .order_by(_row.received_at.desc())
     .limit(_MAX_CANDIDATES)
 )
-_HAS_CALL = select(turns.c.number).where(turns.c.call == bindparam("call")).limit(1)
+_HOLDERS = select(turns.c.call, turns.c.conversation_id).where(turns.c.call.in_(bindparam("calls", expanding=True)))
 _UPDATE = update(conversations).where(_row.id == bindparam("conversation_id"))
 _ADD_TURN = insert(turns)
-_SUMMARY = [column for column in _row if column is not _row.answered]
 
 
 def lock_conversation(connection: Connection, id: str) -> ConversationRow | None:
@@ -53,16 +54,16 @@ def lock_answered(
     return connection.execute(_ANSWERED, {**place, "replies": replies}).all() if replies else ()
 
 
-def has_call(connection: Connection, call: int) -> bool:
-    return connection.execute(_HAS_CALL, {"call": call}).first() is not None
+def conversations_of(connection: Connection, calls: Sequence[int]) -> dict[int, str]:
+    """The conversation of each of these calls that is a turn."""
+    chunks = (calls[start : start + _MAX_PARAMETERS] for start in range(0, len(calls), _MAX_PARAMETERS))
+    return {call: id for chunk in chunks for call, id in connection.execute(_HOLDERS, {"calls": chunk})}
 
 
-def add_conversation(database: Database, connection: Connection, id: str, values: Mapping[str, object]) -> bool:
+def add_conversation(database: Database, connection: Connection, values: Values) -> bool:
     """False if another replica has just added it."""
     options = {"preserve_rowcount": True}
-    added = connection.execute(
-        database.insert_if_absent(conversations), {"id": id, **values}, execution_options=options
-    )
+    added = connection.execute(database.insert_if_absent(conversations), values, execution_options=options)
     return bool(added.rowcount)
 
 
@@ -70,22 +71,14 @@ def update_conversation(connection: Connection, id: str, values: Mapping[str, ob
     connection.execute(_UPDATE, {"conversation_id": id, **values})
 
 
-def add_turn(connection: Connection, id: str, number: int, received_at: int, call: int | None, turn: str) -> None:
-    names = turns.c.keys()
-    connection.execute(_ADD_TURN, dict(zip(names, (id, number, received_at, call, turn), strict=True)))
+def add_turns(connection: Connection, rows: Sequence[Values]) -> None:
+    connection.execute(_ADD_TURN, rows)
 
 
-def read_page(
-    connection: Connection, now: int, gateway: str | None, words: Sequence[str], limit: int, offset: int
-) -> tuple[Sequence[ConversationRow], int]:
-    """With the number of rows on all pages."""
-    names = _row.id + " " + _row.model + " " + _row.gateway
-    matches = [_is_live, *(names.icontains(word, autoescape=True) for word in words)]
-    if gateway is not None:
-        matches.append(_row.gateway == gateway)
-    page = select(*_SUMMARY).where(*matches).order_by(_row.updated_at.desc(), _row.id).limit(limit).offset(offset)
-    total = select(func.count()).where(*matches)
-    return connection.execute(page, {"now": now}).all(), connection.scalars(total, {"now": now}).one()
+def put_conversation(connection: Connection, values: Values, turn_rows: Sequence[Values]) -> None:
+    """In the place of one that this transaction has deleted."""
+    connection.execute(insert(conversations), values)
+    add_turns(connection, turn_rows)
 
 
 def newest_conversations(connection: Connection, now: int, gateway: str, limit: int) -> Sequence[ConversationRow]:
@@ -95,14 +88,15 @@ def newest_conversations(connection: Connection, now: int, gateway: str, limit: 
     return connection.execute(query, {"now": now}).all()
 
 
-def read_conversation(connection: Connection, now: int, id: str) -> ConversationRow | None:
-    return connection.execute(select(*_SUMMARY).where(_is_live, _row.id == id), {"now": now}).first()
+def read_turns(connection: Connection, id: str, after: int = 0) -> Sequence[Row[Any]]:
+    """Oldest first."""
+    query = select(turns).where(turns.c.conversation_id == id, turns.c.number > after)
+    return connection.execute(query.order_by(turns.c.number)).all()
 
 
-def read_turns(connection: Connection, id: str, after: int) -> list[tuple[int, str]]:
-    """Each with its number, oldest first."""
-    query = select(turns.c.number, turns.c.turn).where(turns.c.conversation_id == id, turns.c.number > after)
-    return [(number, turn) for number, turn in connection.execute(query.order_by(turns.c.number))]
+def turns_between(connection: Connection, start: int, end: int, but_calls: Collection[int]) -> list[Row[Any]]:
+    rows = connection.execute(select(turns).where(turns.c.at.between(start, end)))
+    return [row for row in rows if row.call not in but_calls]
 
 
 def delete_conversation(connection: Connection, id: str) -> None:

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 from sqlalchemy import Column, Connection, Table, delete, select
 from sqlalchemy.dialects import sqlite
@@ -26,6 +27,7 @@ class Database:
     def __init__(self, location: str | os.PathLike[str] | None) -> None:
         url = database_url(location)
         self._is_sqlite = url.drivername == "sqlite"
+        self.path = Path(str(url.database)).absolute() if self._is_sqlite and not is_in_memory(url) else None
         self.is_private = is_in_memory(url)
         # SQLite has one writer and makes the others sleep and retry. Queueing here is quicker.
         self._sqlite_turn = threading.Lock()

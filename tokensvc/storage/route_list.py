@@ -12,7 +12,7 @@ from tokensvc.storage.routes import PAGE_ROWS, RouteKey
 from tokensvc.storage.tables import routes
 from tokensvc.storage.timeouts import slow_statements
 
-_MEANS = ("error_before", "error_after", "bound_held")
+_MEANS = ("error_before", "error_after", "bound_held", "close_before", "close_after")
 # These columns hold a summary's field of the same name.
 FIGURES = ("tokenizer", "samples", "scored", "refusals", "factor", "offset", *_MEANS)
 LIST_COLUMNS = [name for name in routes.c.keys() if name not in ("id", "gateway", "model", "sequence", "tick")]  # noqa: SIM118
@@ -52,7 +52,7 @@ class RouteList(NamedTuple):
             yield from connection.scalars(rows)
 
     def totals(self, connection: Connection) -> Sequence[Any]:
-        """The routes that match; then of all, the routes, flagged routes, gateways, samples, and the three means."""
+        """The routes that match; then of all, the routes, flagged routes, gateways, samples, and the means."""
         query = select(
             func.count().filter(self._matches),
             func.count(),

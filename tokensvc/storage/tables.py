@@ -47,6 +47,8 @@ routes = Table(
     Column("error_before", Float),
     Column("error_after", Float),
     Column("bound_held", Float),
+    Column("close_before", Float),
+    Column("close_after", Float),
     Column("drift_at", BigInteger),
     Column("limit_tokens", BigInteger),
     Column("limit_source", Text),
@@ -111,6 +113,15 @@ conversations = Table(
     Column("last_reply", BigInteger, index=True),
     Column("message_count", Integer, nullable=False),
     Column("answered", LargeBinary, nullable=False),  # its last turn that was not refused, with its request's digests
+    Column("agent", Text),
+    Column("project", Text),
+    Column("parent", Text, index=True),
+    Column("started_at", BigInteger),
+    Column("peak_tokens", BigInteger),
+    Column("cache_misses", Integer),
+    Column("cost_usd", Float),
+    Column("wasted_usd", Float),
+    Column("unpriced_turns", Integer),
 )
 
 turns = Table(
@@ -121,4 +132,9 @@ turns = Table(
     Column("received_at", BigInteger, nullable=False, index=True),
     Column("call", BigInteger, index=True),  # a digest of its report's id and route
     Column("turn", Text, nullable=False),
+    # These repeat the turn, for the database to search and to add up.
+    Column("at", BigInteger, index=True),
+    Column("cost_usd", Float),  # null when the price is not known
+    Column("wasted_usd", Float),
+    Column("miss_cause", Text),
 )

@@ -232,6 +232,15 @@ export interface ConversationPage {
   /** Default: the client's own, or else all. */
   gateway?: string;
   search?: string;
+  model?: string;
+  agent?: string;
+  project?: string;
+  parent?: string;
+  /** Unix time in milliseconds. A conversation matches if it has a turn from `since` and before `until`. */
+  since?: number;
+  until?: number;
+  /** List subagents and forks apart, under `children`. */
+  nested?: boolean;
   limit?: number;
   offset?: number;
 }
@@ -245,11 +254,24 @@ export interface ConversationSummary {
   max_input_tokens: number | null;
   cache_drops: number;
   updated_at: number;
+  agent: string | null;
+  project: string | null;
+  /** The conversation that started this subagent or fork. */
+  parent: string | null;
+  started_at: number | null;
+  peak_tokens: number | null;
+  cache_misses: number | null;
+  /** Its calls at list price, but for `unpriced_turns`. */
+  cost_usd: number | null;
+  /** The part of the cost that cache misses caused. */
+  wasted_usd: number | null;
+  unpriced_turns: number | null;
 }
 
 export interface ConversationList {
   conversations: ConversationSummary[];
   total: number;
+  children: ConversationSummary[];
 }
 
 export interface Turn {
@@ -267,6 +289,14 @@ export interface Turn {
   pause: number | null;
   cache: CacheCheck | null;
   drop: { evidence: string; reread_tokens: number; reread_usd: number | null; priced_by: string | null } | null;
+  miss: { cause: string; evidence: string; tokens: number; wasted_usd: number | null; priced_by: string | null } | null;
+  cost_usd: number | null;
+  /** The agent logged a summary of the history before this call. */
+  compacted: boolean;
+  /** It is from a log that lacks the tools or system text. */
+  partial: boolean;
+  /** Set for a call that is paid for, but is no step of the conversation, such as `summary`. */
+  side_call: string | null;
   /** What the proxy left out of this call. */
   fitted: {
     tokens_before: number;

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tokensvc.agents.agent import Agent
+from tokensvc.agents.agent import ProxiedAgent, folder_in
 from tokensvc.agents.launch import Launch, NotProxiedError
 from tokensvc.agents.settings import (
     Settings,
@@ -21,12 +21,16 @@ _BUILT_IN_WINDOW = 1_048_576
 _TRIGGER_SHARE = 0.8
 
 
-class GeminiCli(Agent):
+class GeminiCli(ProxiedAgent):
     name = "gemini-cli"
     title = "Gemini CLI"
     program = "gemini"
     user_agent = "geminicli"
     summary_wording = r"generate (?:the|a new) (?:updated )?<state_snapshot>"
+    log_reader = "tokensvc.agents.gemini_cli.log:GeminiCliReader"
+
+    def usual_logs(self) -> list[Path]:
+        return sorted(folder_in("GEMINI_CLI_HOME", "").glob(".gemini/tmp/*/chats"))
 
     def setting_for(self, model: str, tokens: int) -> str:
         share = min(_TRIGGER_SHARE * tokens / _BUILT_IN_WINDOW, _TRIGGER_SHARE)

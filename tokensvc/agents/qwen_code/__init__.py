@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from tokensvc.agents.agent import Agent
+from tokensvc.agents.agent import ProxiedAgent, folder_in
 from tokensvc.agents.launch import Launch, NotProxiedError
 from tokensvc.agents.settings import (
     Settings,
@@ -25,12 +25,16 @@ _TRIGGER_SHARE, _TRIGGER_BELOW_WINDOW = 0.7, 33_000
 _USUAL_FIXED_TOKENS = 20_000
 
 
-class QwenCode(Agent):
+class QwenCode(ProxiedAgent):
     name = "qwen-code"
     title = "Qwen Code"
     program = "qwen"
     user_agent = "qwencode/"
     summary_wording = r"(?:generate|produce) the <state_snapshot>"
+    log_reader = "tokensvc.agents.qwen_code.log:QwenCodeReader"
+
+    def usual_logs(self) -> list[Path]:
+        return sorted(folder_in("QWEN_RUNTIME_DIR", folder_in("QWEN_HOME", ".qwen")).glob("projects/*/chats"))
 
     def setting_for(self, model: str, tokens: int) -> str:
         return f"set generationConfig.contextWindowSize to {tokens} for this model in its settings.json"

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from tokensvc.agents.agent import Agent
+from tokensvc.agents.agent import ProxiedAgent, folder_in
 from tokensvc.agents.launch import Launch, NotProxiedError
 from tokensvc.agents.settings import Settings, folders_up, merged, parse_settings, read_settings, section, system_folder
 
@@ -24,16 +24,27 @@ _USUAL_FIXED_TOKENS = 22_000
 _MIN_WORKING_TOKENS = 30_000
 
 
-class ClaudeCode(Agent):
+class ClaudeCode(ProxiedAgent):
     name = "claude-code"
     title = "Claude Code"
     program = "claude"
     user_agent = "claude-cli/"
     summary_wording = r"a <summary> block|create a detailed summary of the conversation"
+    log_reader = "tokensvc.agents.claude_code.log:ClaudeCodeReader"
+
+    def usual_logs(self) -> list[Path]:
+        homes = folder_in("CLAUDE_CONFIG_DIR", ".claude"), folder_in("XDG_CONFIG_HOME", ".config") / "claude"
+        return [home / "projects" for home in dict.fromkeys(homes)]
 
     def session(self, headers: Mapping[str, str]) -> str | None:
         session, subagent = headers.get("x-claude-code-session-id"), headers.get("x-claude-code-agent-id")
         return f"{session}:{subagent}" if session and subagent else session
+
+    def parent(self, headers: Mapping[str, str]) -> str | None:
+        session, subagent = headers.get("x-claude-code-session-id"), headers.get("x-claude-code-parent-agent-id")
+        if not (session and headers.get("x-claude-code-agent-id")):
+            return None
+        return f"{session}:{subagent}" if subagent else session
 
     def setting_for(self, model: str, tokens: int) -> str:
         if "claude" in model:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import json5
 
-from tokensvc.agents.agent import Agent
+from tokensvc.agents.agent import ProxiedAgent, folder_in
 from tokensvc.agents.launch import Launch, NotProxiedError
 from tokensvc.agents.settings import Settings, folders_up, merged, parse_settings, read_settings, section, system_folder
 
@@ -25,15 +25,22 @@ _USUAL_FIXED_TOKENS = 10_000
 _OUTPUT_OF_OWN_MODEL, _OUTPUT_IF_UNLISTED = 32_000, 8_192
 
 
-class Opencode(Agent):
+class Opencode(ProxiedAgent):
     name = "opencode"
     title = "opencode"
     program = "opencode"
     user_agent = "opencode/"
     summary_wording = r"(?s)<conversation>.*</conversation>"
+    log_reader = "tokensvc.agents.opencode.log:OpencodeReader"
+
+    def usual_logs(self) -> list[Path]:
+        return sorted((folder_in("XDG_DATA_HOME", ".local/share") / "opencode").glob("opencode*.db"))
 
     def session(self, headers: Mapping[str, str]) -> str | None:
         return headers.get("x-opencode-session-id")
+
+    def parent(self, headers: Mapping[str, str]) -> str | None:
+        return headers.get("x-opencode-parent-session-id")
 
     def setting_for(self, model: str, tokens: int) -> str:
         return f"set this model's limit.context to {tokens} in opencode.json"

@@ -8,7 +8,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
-from tokensvc.agents.agent import Agent
+from tokensvc.agents.agent import ProxiedAgent, folder_in
 from tokensvc.agents.launch import Launch, NotProxiedError
 from tokensvc.agents.settings import Settings, folders_up, merged, read_dotenv, read_settings, section
 
@@ -20,16 +20,23 @@ _TRIGGER_SHARE = 0.9
 _USUAL_FIXED_TOKENS = 10_000
 
 
-class Codex(Agent):
+class Codex(ProxiedAgent):
     name = "codex"
     title = "Codex"
     program = "codex"
     user_agent = "codex"
     summary_wording = "CONTEXT CHECKPOINT COMPACTION"
+    log_reader = "tokensvc.agents.codex.log:CodexReader"
+
+    def usual_logs(self) -> list[Path]:
+        return [folder_in("CODEX_HOME", ".codex") / name for name in ("sessions", "archived_sessions")]
 
     def session(self, headers: Mapping[str, str]) -> str | None:
         """A subagent has its parent's `session-id`, but a thread of its own."""
         return headers.get("thread-id")
+
+    def parent(self, headers: Mapping[str, str]) -> str | None:
+        return headers.get("x-codex-parent-thread-id")
 
     def setting_for(self, model: str, tokens: int) -> str:
         return f"set model_context_window = {tokens} in its config.toml, with no model_auto_compact_token_limit"
