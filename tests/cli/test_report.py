@@ -80,6 +80,11 @@ def test_conversations_come_in_every_form(service, report):
     sheet = list(csv.DictReader(io.StringIO(report("--conversations", "--csv"))))
 
     assert row[:8] == ["=task", "gpt-4o", "default", "2", "32,000", "128,000", "25%", "1"]
+    assert "2 calls cost $0.15 at list prices, of which $0.040 was lost to 1 cache miss." in report("-g", "default")
+    by_cause = [row for row in csv.DictReader(io.StringIO(report("--costs", "--csv"))) if row["by"] == "cause"]
+    assert [(row["name"], float(row["wasted_usd"])) for row in by_cause] == [("unknown", pytest.approx(0.04))]
+    assert "=task" in report("--conversations", "--search", "4o")
+    assert "matches" in report("--conversations", "--day", "2020-01-01")
     assert {row["id"] for row in sheet} == {"'=task", *map(str, range(1001))}
     listed = json.loads(report("--conversations", "--json", "-g", "default"))
     assert listed == msgspec.to_builtins(service.list_conversations("default"))

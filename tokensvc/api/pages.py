@@ -1,5 +1,6 @@
 """The review page, and the OpenAPI document with its viewer. They hold no data, so they are public."""
 
+import shlex
 from importlib.metadata import version
 from importlib.resources import files
 from pathlib import Path
@@ -12,7 +13,7 @@ from litestar.openapi.spec import Components, SecurityScheme
 from litestar.response import File, Redirect
 from litestar.static_files import create_static_files_router
 
-from tokensvc.api.endpoints import HttpRequest
+from tokensvc.api.endpoints import HttpRequest, store_of
 from tokensvc.formats.count_endpoints import GEMINI_METHOD
 
 _PUBLIC = {"access": "public"}
@@ -61,6 +62,7 @@ def routers() -> list[Router]:
     viewer_assets = create_static_files_router("/docs/assets", [str(files("swagger_ui") / "static")], name="viewer")
     return [
         Router("/", route_handlers=page, include_in_schema=False, opt=_PUBLIC, response_headers=_PAGE_HEADERS),
+        Router("/", route_handlers=[import_command], include_in_schema=False, opt={"access": "read"}),
         Router("/", route_handlers=[document, viewer, viewer_assets], include_in_schema=False, opt=_PUBLIC),
     ]
 
@@ -68,6 +70,13 @@ def routers() -> list[Router]:
 @get("/")
 async def review_page() -> File:
     return File(_STATIC / "index.html", media_type=MediaType.HTML, content_disposition_type="inline")
+
+
+@get("/import-command")
+async def import_command(request: HttpRequest) -> dict[str, str]:
+    """For the page. A database's URL may hold a password, so only a file is named."""
+    path = store_of(request).database.path
+    return {"command": f"tokensvc import --database {shlex.quote(str(path)) if path else 'URL_OF_THE_DATABASE'}"}
 
 
 @get("/openapi.json", media_type=MediaType.JSON)

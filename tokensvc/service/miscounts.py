@@ -72,7 +72,7 @@ def _gap_of(off: Sequence[Score], plain: Sequence[Score]) -> str:
         having = sum(feature in score.holds for score in plain)
         if all(feature in score.holds for score in off) and having < len(plain) and len(off) >= having / 2:
             return f"the gateway counts {amount} in {_requests(off)} with {words}"
-    return f"the gateway counts {amount} in {_requests(off)}{'' if is_one_gap else ' that show no cause'}"
+    return f"the gateway counts {amount} in {_requests(off)}{'' if is_one_gap else ' with no visible cause'}"
 
 
 def _direction(scores: Sequence[Score]) -> str:

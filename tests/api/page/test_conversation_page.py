@@ -1,11 +1,14 @@
 import re
+import shlex
 import time
 from urllib.parse import urlencode
 
 import pytest
 from playwright.sync_api import expect
 
-from tests.api.page.browser import figure
+from tests.api.page.browser import figure, route_url
+from tests.cli.commands import lines, run
+from tests.logs.sessions import START, claude_steps, codex_header, codex_steps
 from tests.prompts import cached_usage, chat, words
 from tests.proxy.test_fit import limited, loop
 from tests.proxy.test_serve import CHAT, Proxy
@@ -39,25 +42,81 @@ def test_a_conversation_shows_what_fills_it_and_what_happened(page, server, gate
     page.get_by_role("link", name="Conversations").click()
     page.get_by_label("Filter conversations").fill(gateway)
     expect(page.get_by_role("status")).to_have_text("1 conversation")
-    expect(page.locator("tbody td.number")).to_contain_text(["6", "7,8", "25,000", "31%", "2"])
+    expect(page.locator("tbody td.number")).to_contain_text(["6", "30,100", "25,000", "120%", "1"])
     page.get_by_role("link", name=name).click()
 
     expect(page.get_by_role("heading", name=name)).to_be_focused()
     plot = page.get_by_role("img", name="What filled each of 6 turns")
-    marks = {"rect.system": 6, "rect.tools": 6, "rect.messages": 6, ".refusal": 1, ".shortened": 1, ".drop": 2}
+    marks = {"rect.system": 6, "rect.tools": 6, "rect.messages": 6, ".refusal": 1, ".shortened": 1, ".miss": 1}
     for mark, number in marks.items():
         expect(plot.locator(mark)).to_have_count(number)
     expect(plot.locator(".ceiling")).to_have_attribute("points", re.compile(r"\d"))
     expect(page.get_by_role("img", name="read from the cache").locator(".cached")).to_have_count(5)
     events = [
         "Turn 6. The history was shortened.",
-        "Turn 6. Cache reads fell from 17,000 to 0. The prefix changed at the system text.",
         "Turn 5. The request was too long. The gateway counted 30,100 tokens. The limit is 25,000.",
-        "It came after a pause of 40 minutes. Reading 11,000 tokens afresh cost about $0.014 extra",
+        "It came after a pause of 40 minutes. Reading 14,8",
     ]
     expect(page.locator(".concerns li")).to_contain_text(events)
+    expect(figure(page, "Lost")).to_have_text("$0.019")
     assert "NaN" not in page.locator("main").inner_html()
     assert page.locator("main img").count() == 0
+
+
+def test_imported_sessions_are_found_priced_and_deleted(page, database, tmp_path):
+    session, logs = claude_steps([0, 1, 90]), tmp_path / "logs"
+    session[-1]["message"]["usage"] = {
+        "input_tokens": 3,
+        "cache_creation_input_tokens": 9400,
+        "cache_read_input_tokens": 0,
+    }
+    logs.mkdir()
+    (logs / "s.jsonl").write_text(lines(*session, *claude_steps([2], tag="x", isSidechain=True, agentId="x")))
+    (logs / "c.jsonl").write_text(lines(codex_header("c"), *codex_steps([0, 200])))
+    subjects, status = page.locator("td.subject a"), page.get_by_role("status")
+    with Server(database) as server:
+        page.goto(server.url)
+        program, *arguments = shlex.split(page.locator("pre").last.inner_text())
+        assert (program, run(*arguments, logs).exit_code) == ("tokensvc", 0)
+
+        page.get_by_role("link", name="Costs").click()
+        expect(figure(page, "Lost to cache misses")).to_have_text("$0.032")
+        expect(page.get_by_role("region", name="By cause")).to_contain_text("The cache expired in a pause1$0.032")
+        page.get_by_role("region", name="By project").get_by_role("link", name="shop").click()
+        expect(subjects).to_contain_text(["shop · codex", "shop · claude-code", "Subagent"])
+        expect(page.locator("td.share").first).to_have_text("13%")
+        page.get_by_label("Day").fill("2020-01-01")
+        expect(status).to_have_text("No conversation matches")
+        page.get_by_label("Day").fill(START.astimezone().date().isoformat())
+        page.get_by_label("Agent").select_option("claude-code")
+        page.get_by_label("Filter conversations").fill("sonnet")
+        expect(status).to_have_text("1 conversation")
+
+        subjects.first.click()
+        expect(page.get_by_text("System text unknown")).to_be_visible()
+        expect(page.locator(".concerns li")).to_contain_text(["a pause of 15 minutes, and the cache lasts 5 minutes"])
+        expect(page.get_by_role("region", name="Subagents and forks").get_by_role("link")).to_have_text("s:x")
+        page.get_by_role("link", name="← Conversations").click()
+        expect(page.get_by_label("Filter conversations")).to_have_value("sonnet")
+        expect(page.get_by_label("Agent")).to_have_value("claude-code")
+
+        subjects.first.click()
+        page.get_by_role("button", name="Delete conversation").click()
+        page.get_by_role("button", name="Delete", exact=True).click()
+        expect(page.get_by_text("The conversation s was deleted.")).to_be_visible()
+        expect(subjects).to_have_count(1)
+        run(*arguments, logs)
+        expect(subjects).to_have_count(2)
+
+
+def test_a_routes_link_lists_only_its_own_conversations(page, server, gateway):
+    for model, label in (("gpt-4o", gateway), ("gpt-4o-mini", gateway), ("gpt-4o", f"{gateway}-2")):
+        report(server, label, 50, model=model)
+
+    page.goto(route_url(server, gateway))
+    page.locator("main").get_by_role("link", name="Conversations").click()
+
+    expect(page.get_by_role("status")).to_have_text("1 conversation")
 
 
 def test_a_fitted_conversation_shows_each_new_cut_once(page, tmp_path):

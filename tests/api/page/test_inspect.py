@@ -119,3 +119,17 @@ def test_rows_add_up_are_labelled_with_words_and_sort_by_size(page, site):
     expect(rows.first).to_contain_text("2 user")
     assert sizes(rows) == sorted(sizes(rows), reverse=True)
     assert sum(sizes(rows)) == reply["estimate"]
+
+
+def test_a_pasted_gateway_is_used_and_a_phone_shows_the_outcome(page, site):
+    page.set_viewport_size({"width": 360, "height": 560})
+    page.goto(f"{site.url}/#/inspect")
+
+    page.get_by_label("Request", exact=True).fill(json.dumps(chat(6)))
+    page.get_by_role("button", name="Count").click()
+    expect(page.get_by_role("alert")).to_be_in_viewport(ratio=1)
+
+    page.get_by_label("Request", exact=True).fill(json.dumps(chat(6, model="gpt-4o", gateway="hides")))
+    page.get_by_role("button", name="Count").click()
+    expect(figure(page, "Estimate")).to_have_text("2,013")
+    expect(figure(page, "Estimate")).to_be_in_viewport()

@@ -287,6 +287,7 @@ def test_pages_follow_the_colour_scheme_and_fit_the_window(page, site, scheme, w
         "route?model=gpt-4o&gateway=changed": "circle",
         "conversations": "td.share",
         f"conversation?id={conversation}": ".turn",
+        "costs": ".pair table",
         "inspect": "form",
     }
 

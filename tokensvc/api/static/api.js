@@ -33,10 +33,14 @@ async function call(method, path, { body, key = token.get(), seconds = WAIT_SECO
 
 const routePath = ({ model, gateway }) =>
   `calibrations/${encodeURIComponent(model)}?${new URLSearchParams({ gateway })}`;
+const conversationPath = (id) => `conversations/${encodeURIComponent(id)}`;
 
 export const listRoutes = (query) => call("GET", `calibrations?${new URLSearchParams(query)}`);
 export const getRoute = (route) => call("GET", routePath(route));
 export const resetRoute = (route, key) => call("DELETE", routePath(route), { key });
 export const listConversations = (query) => call("GET", `conversations?${new URLSearchParams(query)}`);
-export const getConversation = (id) => call("GET", `conversations/${encodeURIComponent(id)}`);
+export const getConversation = (id) => call("GET", conversationPath(id));
+export const deleteConversation = (id, key) => call("DELETE", conversationPath(id), { key });
+export const getCosts = (query) => call("GET", `costs?${new URLSearchParams(query)}`);
+export const getImportCommand = () => call("GET", "import-command");
 export const count = (fields) => call("POST", "count", { body: JSON.stringify(fields), seconds: COUNT_WAIT_SECONDS });

@@ -1,52 +1,73 @@
-// The list of conversations, newest first.
+// The list of conversations, newest first, with subagents and forks under the session that started them.
 
-import { listConversations } from "./api.js";
+import { getCosts, listConversations } from "./api.js";
 import { html } from "./dom.js";
-import { moment, NONE, percent, whole } from "./format.js";
+import { dateOf, dollars, moment, NONE, percent, whole } from "./format.js";
 import { listing } from "./listing.js";
-import { bar, heading, name } from "./parts.js";
+import { bar, conversationLink, conversationTitle, heading, name } from "./parts.js";
 
 const number = (title, cell) => ({ title, cell, kind: "number" });
 
 const COLUMNS = [
-  { title: "Conversation", cell: conversationCell, kind: "subject" },
+  { title: "Conversation", cell: conversationCell, kind: "subject wide" },
   number("Turns", (each) => whole(each.turn_count)),
-  number("Tokens", (each) => whole(each.tokens)),
+  number("Peak", (each) => whole(each.peak_tokens)),
   number("Limit", (each) => whole(each.max_input_tokens)),
-  { title: "Full", cell: fullCell, kind: "number share" },
-  number("Cache drops", (each) => whole(each.cache_drops || null)),
+  { title: "Fullest", cell: fullCell, kind: "number share" },
+  number("Cache misses", (each) => whole(each.cache_misses || null)),
+  number("Lost", (each) => dollars(each.wasted_usd || null)),
+  number("Cost", (each) => dollars(each.cost_usd)),
   number("Last turn", (each) => moment(each.updated_at)),
 ];
 
 export async function conversationsPage(parameters) {
-  const load = async (query) => {
-    const { conversations, total } = await listConversations(query);
-    return { rows: conversations, total };
-  };
-  const { element, refresh } = await listing({
-    path: "#/conversations",
-    parameters,
-    noun: "conversation",
-    columns: COLUMNS,
-    load,
-  });
+  const { by_project: projects, by_agent: agents } = await getCosts({});
+  const names = (costs) => costs.flatMap((each) => each.name ?? []).sort();
+  const filters = [
+    { key: "project", label: "Project", choices: names(projects) },
+    { key: "agent", label: "Agent", choices: names(agents) },
+    { key: "day", label: "Day", type: "date" },
+    // A route's page links here with these.
+    ...Object.entries({ model: "Model", gateway: "Gateway" })
+      .filter(([key]) => parameters.get(key))
+      .map(([key, label]) => ({ key, label, choices: [] })),
+  ];
+  const list = { path: "#/conversations", parameters, noun: "conversation", columns: COLUMNS, filters, load };
+  const { element, refresh } = await listing(list);
   const note = [
-    "Reports that extend one another form a conversation. They come from ",
+    "They come from ",
     html("code", null, "tokensvc run"),
-    ", the editor extension, imported logs and feedback, and are kept for 30 days.",
+    ", ",
+    html("code", null, "tokensvc import"),
+    ", the editor extension and feedback, and are kept for 30 days.",
   ];
   const content = [heading("Conversations"), html("p", { class: "note" }, note), element];
   return { title: "Conversations", content, refresh };
 }
 
-function conversationCell({ id, model, gateway }) {
-  return [
-    html("a", { href: `#/conversation?${new URLSearchParams({ id })}` }, name(id)),
-    html("small", null, name(model), " on ", name(gateway)),
+async function load({ day, ...query }) {
+  const span = day ? { since: dateOf(day), until: dateOf(day, 1) } : {};
+  const { conversations, children, total } = await listConversations({ ...query, ...span, nested: true });
+  const byParent = Map.groupBy(children, (each) => each.parent);
+  const family = (each, depth) => [
+    { ...each, depth },
+    ...(byParent.get(each.id) ?? []).flatMap((child) => family(child, depth + 1)),
   ];
+  return { rows: conversations.flatMap((each) => family(each, 0)), total };
 }
 
-function fullCell({ tokens, max_input_tokens: limit }) {
+function conversationCell(conversation) {
+  const { id, model, gateway, project, agent, depth } = conversation;
+  const title = depth ? `↳ Subagent or fork, ${moment(conversation.started_at)}` : conversationTitle(conversation);
+  return html(
+    "div",
+    { style: { paddingLeft: `${Math.min(depth, 3)}em` } },
+    html("a", { href: conversationLink(id) }, name(title)),
+    html("small", null, name(model), " on ", name(gateway), Boolean(depth || project || agent) && [" · ", name(id)]),
+  );
+}
+
+function fullCell({ peak_tokens: tokens, max_input_tokens: limit }) {
   if (!tokens || !limit) return NONE;
   return [
     percent(tokens / limit, 0),

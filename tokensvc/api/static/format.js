@@ -12,10 +12,15 @@ export const whole = (value) => (value == null ? NONE : WHOLE.format(value));
 export const compact = (value) => COMPACT.format(value);
 export const percent = (share, digits = 1) => (share == null ? NONE : `${(100 * share).toFixed(digits)}%`);
 export const signed = (value, format = whole) => (value > 0 ? "+" : value < 0 ? "−" : "") + format(Math.abs(value));
-export const dollars = (amount) => `$${amount.toFixed(amount < 0.1 ? 3 : 2)}`;
+export const dollars = (amount) => (amount == null ? NONE : `$${amount.toFixed(amount > 0 && amount < 0.1 ? 3 : 2)}`);
 export const factor = (value) => `×${value.toFixed(3)}`;
 export const day = (milliseconds) => DAY.format(milliseconds);
 export const moment = (milliseconds) =>
   (new Date(milliseconds).getFullYear() === new Date().getFullYear() ? MOMENT : OLD_MOMENT).format(milliseconds);
+/** When a day such as `2025-03-04`, or one some days later, begins here. */
+export function dateOf(text, daysLater = 0) {
+  const [year, month, date] = text.split("-").map(Number);
+  return new Date(year, month - 1, date + daysLater).getTime();
+}
 export const plural = (number, noun) => `${whole(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const sentence = (text) => text[0].toUpperCase() + text.slice(1) + (text.endsWith(".") ? "" : ".");

@@ -69,6 +69,8 @@ export async function inspectPage(parameters) {
     if (turn !== latest) return;
     fill(result, content);
     fill(status, said);
+    // On a narrow screen, the result is below the form.
+    result.firstElementChild.scrollIntoView({ block: "nearest" });
   }
 
   const form = html(

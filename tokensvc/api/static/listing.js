@@ -3,21 +3,23 @@
 import { fill, html } from "./dom.js";
 import { NONE, plural, whole } from "./format.js";
 import { problem } from "./parts.js";
-import { focusedLink, focusLink } from "./place.js";
+import { focusedLink, focusLink, noteView } from "./place.js";
 
 const PAGE_ROWS = 50;
 const TYPING_PAUSE_MILLISECONDS = 150;
 
 /**
  * `load` takes a query and gives `rows` and `total`. A column has a `title`, a `cell` and a `kind`, and one that can
- * be sorted has the service's name for it as `sort`. Gives the first reply too.
+ * be sorted has the service's name for it as `sort`. A filter has the query's `key`, a `label`, and `choices` or an
+ * input's `type`. Gives the first reply too.
  */
-export async function listing({ path, parameters, noun, columns, usualSort, load }) {
+export async function listing({ path, parameters, noun, columns, usualSort, filters = [], load }) {
   const view = {
     search: parameters.get("search") ?? "",
     sort: columns.find(({ sort }) => sort === parameters.get("sort"))?.sort ?? usualSort,
     descending: parameters.has("descending"),
     page: Math.max(1, Number.parseInt(parameters.get("page")?.slice(0, 6), 10) || 1),
+    ...Object.fromEntries(filters.map(({ key }) => [key, parameters.get(key) ?? ""])),
   };
   const [body, pager, status] = [
     html("tbody"),
@@ -29,8 +31,10 @@ export async function listing({ path, parameters, noun, columns, usualSort, load
   let latest = 0;
   let shown, typing;
 
+  const chosen = () => Object.fromEntries(filters.map(({ key }) => [key, view[key]]).filter(([, value]) => value));
+
   function address({ search, sort, descending, page }) {
-    const entries = { search, sort: sort !== usualSort && sort, descending, page: page > 1 && page };
+    const entries = { search, ...chosen(), sort: sort !== usualSort && sort, descending, page: page > 1 && page };
     const query = new URLSearchParams(Object.entries(entries).filter(([, value]) => value));
     return query.size ? `${path}?${query}` : path;
   }
@@ -40,6 +44,7 @@ export async function listing({ path, parameters, noun, columns, usualSort, load
     const { search, sort, descending, page } = view;
     const reply = await load({
       search,
+      ...chosen(),
       ...(sort && { sort, descending }),
       limit: PAGE_ROWS,
       offset: PAGE_ROWS * (page - 1),
@@ -79,6 +84,7 @@ export async function listing({ path, parameters, noun, columns, usualSort, load
   function change(fields, delay = 0) {
     Object.assign(view, fields, { page: 1 });
     history.replaceState(history.state, "", address(view));
+    noteView(path, address(view));
     clearTimeout(typing);
     const explain = (error) => fill(failure, problem(`The table does not show this view: ${error.message}`));
     typing = setTimeout(() => refresh().then(() => fill(failure), explain), delay);
@@ -97,7 +103,17 @@ export async function listing({ path, parameters, noun, columns, usualSort, load
     return html("tr", null, cells);
   }
 
+  function control({ key, label, choices, type }) {
+    const onchange = (event) => change({ [key]: event.target.value });
+    if (type) return html("label", null, label, html("input", { type, value: view[key], onchange }));
+    const options = [...new Set(["", view[key], ...choices])].map((value) =>
+      html("option", { value, selected: value === view[key] }, value || "All"),
+    );
+    return html("label", null, label, html("select", { "aria-label": label, onchange }, options));
+  }
+
   const first = await refresh();
+  noteView(path, address(view));
   const placeholder = `Filter ${noun}s`;
   const oninput = (event) => change({ search: event.target.value }, TYPING_PAUSE_MILLISECONDS);
   const filter = html("input", {
@@ -111,7 +127,7 @@ export async function listing({ path, parameters, noun, columns, usualSort, load
   const element = html(
     "section",
     { class: "card flush" },
-    html("div", { class: "toolbar" }, filter, status),
+    html("div", { class: "toolbar filters" }, filter, filters.map(control), status),
     failure,
     html(
       "table",

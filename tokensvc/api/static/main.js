@@ -4,6 +4,7 @@
 import { token } from "./api.js";
 import { conversationPage } from "./conversation.js";
 import { conversationsPage } from "./conversations.js";
+import { costsPage } from "./costs.js";
 import { fill, html } from "./dom.js";
 import { inspectPage } from "./inspect.js";
 import { heading, notice, problem, tokenForm } from "./parts.js";
@@ -16,6 +17,7 @@ const PAGES = new Map([
   ["#/route", [routePage, "#/"]],
   ["#/conversations", [conversationsPage, "#/conversations"]],
   ["#/conversation", [conversationPage, "#/conversations"]],
+  ["#/costs", [costsPage, "#/costs"]],
   ["#/inspect", [inspectPage, "#/inspect"]],
 ]);
 const REFRESH_MILLISECONDS = 2000;

@@ -1,9 +1,30 @@
 // Pieces that several pages use.
 
 import { fill, html } from "./dom.js";
-import { sentence } from "./format.js";
+import { moment, sentence } from "./format.js";
 
 export const linkTo = (page, { model, gateway }) => `#/${page}?${new URLSearchParams({ gateway, model })}`;
+
+export const conversationLink = (id) => `#/conversation?${new URLSearchParams({ id })}`;
+
+export const conversationsLink = (filters) => `#/conversations?${new URLSearchParams(filters)}`;
+
+/** Titles are made from prompts and are not stored, so a session is known by where, with what and when it ran. */
+export const conversationTitle = ({ id, project, agent, started_at: at }) =>
+  project || agent ? [project, agent, moment(at)].filter(Boolean).join(" · ") : id;
+
+const CAUSES = {
+  model: "The model changed",
+  settings: "A setting changed",
+  tools: "The tools changed",
+  system: "The system text changed",
+  messages: "An earlier message changed",
+  expired: "The cache expired in a pause",
+  lookback: "Too many blocks since the last cache mark",
+  unknown: "No cause is visible",
+};
+
+export const causeName = (cause) => CAUSES[cause] ?? cause;
 
 export const heading = (...children) => html("h1", { tabindex: -1 }, children);
 

@@ -19,10 +19,20 @@ export function fieldsOf(pasted, isText) {
     );
   }
   const { request, message, format } = body;
-  const [model, gateway] = [body.model ?? request?.model, body.gateway ?? body.provider];
+  const [model, gateway] = [
+    body.model ?? request?.model,
+    [body.gateway, body.provider].find((each) => typeof each === "string"),
+  ];
   if (request) return { model, gateway, format, request };
   if (typeof body.text === "string") return { model, gateway, text: body.text };
-  return message?.constructor === Object ? { model, gateway, message } : { model, request: body };
+  return message?.constructor === Object
+    ? { model, gateway, message }
+    : { model, gateway, request: withoutRoute(body) };
+}
+
+/** `gateway` is ours, and no part of the prompt. OpenRouter's `provider` is an object, and names no gateway. */
+function withoutRoute(body) {
+  return Array.isArray(body) ? body : { ...body, gateway: undefined };
 }
 
 /** The list that the reply's indices point into, whatever its format calls it. */

@@ -2,6 +2,12 @@
 
 history.scrollRestoration = "manual";
 
+const views = new Map();
+
+/** A list's address as it was last seen, with its search, for a link that leads back to it. */
+export const lastView = (path) => views.get(path) ?? path;
+export const noteView = (path, address) => views.set(path, address);
+
 const main = document.querySelector("main");
 
 export const focusedLink = () => document.activeElement?.closest("main a")?.getAttribute("href");

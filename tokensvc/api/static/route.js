@@ -1,11 +1,12 @@
 // One route: its figures, its plots, what was set aside, and the reset.
 
-import { getRoute } from "./api.js";
+import { getRoute, resetRoute } from "./api.js";
+import { confirmed } from "./confirm.js";
 import { html } from "./dom.js";
 import { factor, moment, NONE, percent, plural, sentence, signed, whole } from "./format.js";
-import { badge, card, figures, heading, linkTo, name, table } from "./parts.js";
+import { badge, card, conversationsLink, figures, heading, linkTo, name, table } from "./parts.js";
+import { lastView } from "./place.js";
 import { errorPlot, fitPlot } from "./plots.js";
-import { resetCard } from "./reset.js";
 
 const SIZE_COLUMNS = [
   ["When", (each) => moment(each.at), "tight"],
@@ -21,7 +22,7 @@ export async function routePage(parameters) {
   });
   const facts = ["On ", name(route.gateway), " · counted with ", name(route.tokenizer)];
   const content = [
-    html("a", { class: "back", href: "#/" }, "← All routes"),
+    html("a", { class: "back", href: lastView("#/") }, "← All routes"),
     heading(name(route.model)),
     html(
       "p",
@@ -30,11 +31,7 @@ export async function routePage(parameters) {
       ` · last report ${moment(route.updated_at)} · `,
       html("a", { href: linkTo("inspect", route) }, "Inspect a request"),
       " · ",
-      html(
-        "a",
-        { href: `#/conversations?${new URLSearchParams({ search: `${route.model} ${route.gateway}`.slice(0, 256) })}` },
-        "Conversations",
-      ),
+      html("a", { href: conversationsLink({ model: route.model, gateway: route.gateway }) }, "Conversations"),
     ),
     concerns(route),
     summary(route),
@@ -93,6 +90,22 @@ function setAside({ observations, set_aside: total }) {
       groups.map((group) => html("div", null, group)),
     ),
   );
+}
+
+function resetCard(route) {
+  const controls = confirmed({
+    label: "Reset route",
+    verb: "Reset",
+    noun: "reset",
+    working: "Resetting…",
+    subject: name(route.model),
+    warning: [`It forgets ${plural(route.samples, "sample")} on `, name(route.gateway), ". This cannot be undone."],
+    act: (key) => resetRoute(route, key),
+    done: `The route of ${route.model} on ${route.gateway} was reset.`,
+    next: "#/",
+  });
+  const note = "Forget its samples, slopes, offset, learned limit and drift. Overrides and conversations stay.";
+  return card("Start again", note, controls);
 }
 
 /** The plots' data, for those who cannot see them or point at them. */

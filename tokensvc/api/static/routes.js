@@ -1,6 +1,6 @@
 // The table of routes, with what needs attention first.
 
-import { listRoutes, token } from "./api.js";
+import { getImportCommand, listRoutes, token } from "./api.js";
 import { html } from "./dom.js";
 import { day, factor, NONE, percent, plural, signed, whole } from "./format.js";
 import { listing } from "./listing.js";
@@ -36,7 +36,7 @@ export async function routesPage(parameters) {
   };
   const table = { path: "#/", parameters, noun: "route", columns: COLUMNS, usualSort: "attention", load };
   const { first, element } = await listing(table);
-  if (!first.totals.routes) return { title: "No reports yet", content: firstSteps() };
+  if (!first.totals.routes) return { title: "No reports yet", content: firstSteps(await getImportCommand()) };
   return { title: "Routes", content: [heading("Routes"), summary(first.totals), element] };
 }
 
@@ -54,12 +54,12 @@ function summary(totals) {
   return figures([
     ["Need attention", whole(totals.need_attention), `of ${plural(totals.routes, "route")}`],
     ["Samples", whole(totals.samples), `from ${plural(totals.gateways, "gateway")}`],
-    ["Mean error", percent(totals.error_after), `${percent(totals.error_before)} before correction`],
+    ["Within 5%", percent(totals.close_after), `of recent calls; ${percent(totals.close_before)} before correction`],
     ["Bound held", percent(totals.bound_held), "of recent requests"],
   ]);
 }
 
-function firstSteps() {
+function firstSteps({ command }) {
   const curl = [
     `curl ${new URL("feedback/usage", location.href)}`,
     ...(token.get() ? ['-H "Authorization: Bearer $TOKENSVC_TOKEN"'] : []),
@@ -77,9 +77,9 @@ function firstSteps() {
       code(curl),
     ),
     card(
-      "Or learn from a log",
-      "One JSON object a line, each a request with its usage or error.",
-      code("tokensvc import calls.jsonl"),
+      "Or learn from past sessions",
+      "Run this where the service runs. It finds the logs of coding agents, or reads the files that you name after it.",
+      code(command),
     ),
     html("p", null, "Counting needs no reports: ", html("a", { href: "#/inspect" }, "inspect a request"), " now."),
   );

@@ -18,6 +18,17 @@ const FARTHEST_LIMIT = 5;
 const MIN_SLOTS = 12;
 const CACHE_PLOT_HEIGHT = 150;
 
+export const SIDE_CALLS = { summary: "for a summary", upkeep: "for upkeep" };
+
+/** What a log leaves out is counted by the gateway all the same, and is then in the overhead. */
+export const layerName = (layer, turn) =>
+  layer === "overhead" && (turn.partial || !turn.breakdown) ? "Not shown" : LAYERS[layer];
+
+export function unknownLayers({ breakdown, partial }) {
+  if (!breakdown) return Object.keys(LAYERS);
+  return partial ? ["system", "tools"].filter((layer) => !breakdown[layer]) : [];
+}
+
 export const sizeOf = (turn) => turn.prompt_tokens ?? turn.predicted ?? 0;
 
 export const cachedShare = (turn) =>
@@ -33,7 +44,8 @@ function describe(turn) {
   const share = cachedShare(turn);
   return [
     `Turn ${turn.number}, ${moment(turn.at)}: ${turn.prompt_tokens ? "" : "about "}${whole(sizeOf(turn))} tokens`,
-    ...layersOf(turn).map(([layer, tokens]) => `${LAYERS[layer]}: ${whole(tokens)}`),
+    ...layersOf(turn).map(([layer, tokens]) => `${layerName(layer, turn)}: ${whole(tokens)}`),
+    ...(turn.side_call ? [`A call ${SIDE_CALLS[turn.side_call] ?? "on the side"}`] : []),
     ...(turn.fitted ? [`Fitted by the proxy, from about ${whole(turn.fitted.tokens_before)} tokens`] : []),
     ...(share == null ? [] : [`From the cache: ${percent(share, 0)}`]),
   ].join("\n");
@@ -54,11 +66,14 @@ export function turnPlots(turns) {
   const hasCache = turns.some((turn) => cachedShare(turn) != null);
   const has = (key) => turns.some((turn) => turn[key]);
   const keys = [
-    ...Object.entries(LAYERS).filter(([layer]) => turns.some((turn) => layersOf(turn).some(([own]) => own === layer))),
+    ...Object.keys(LAYERS).flatMap((layer) => {
+      const holder = turns.find((turn) => layersOf(turn).some(([own]) => own === layer));
+      return holder ? [[layer, layerName(layer, holder)]] : [];
+    }),
     nearLimits.length && ["ceiling", "Limit"],
     has("shortened") && ["shortened", "Summary or cut"],
     has("refused") && ["refusal", "Refused"],
-    has("drop") && ["drop", "Cache drop"],
+    has("miss") && ["miss", "Cache miss"],
   ];
   return card(
     "Turn by turn",
@@ -76,7 +91,12 @@ function windowPlot(turns, x, most) {
       const layers = layersOf(turn);
       const below = (index) => layers.slice(0, index).reduce((sum, [, tokens]) => sum + tokens, 0);
       const pieces = layers.map(([layer], index) => column(layer, at, turn, below(index), below(index + 1)));
-      return svg("g", { class: turn.refused ? "turn unanswered" : "turn" }, svg("title", null, describe(turn)), pieces);
+      return svg(
+        "g",
+        { class: turn.refused || turn.side_call ? "turn apart" : "turn" },
+        svg("title", null, describe(turn)),
+        pieces,
+      );
     };
     const above = (turn) => {
       const [across, up] = at(turn.number, sizeOf(turn));
@@ -94,7 +114,7 @@ function windowPlot(turns, x, most) {
       line("ceiling", ceiling),
       turns.filter((turn) => turn.shortened).map(cut),
       turns.filter((turn) => turn.refused).map((turn) => cross("refusal", above(turn), "Refused as too long")),
-      turns.filter((turn) => turn.drop).map((turn) => dropMark(above(turn), turn)),
+      turns.filter((turn) => turn.miss).map((turn) => missMark(above(turn), turn)),
     ];
   });
 }
@@ -115,7 +135,7 @@ function cachePlot(turns, x) {
         svg("title", null, describe(turn)),
         column("grid missed", at, turn, cachedShare(turn), 1),
         column("cached", at, turn, 0, cachedShare(turn)),
-        turn.drop && dropMark(at(turn.number, Math.min(1, cachedShare(turn) + 0.12)), turn),
+        turn.miss && missMark(at(turn.number, Math.min(1, cachedShare(turn) + 0.12)), turn),
       ),
     );
   return chart("The share of each turn that was read from the cache", x, y, marks, CACHE_PLOT_HEIGHT);
@@ -127,9 +147,9 @@ function column(kind, at, { number }, from, to) {
   return svg("rect", { class: kind, x: left + gap, y: top, width: right - left - 2 * gap, height: bottom - top });
 }
 
-const dropMark = ([x, y], { drop }) =>
+const missMark = ([x, y], { miss }) =>
   svg(
     "polygon",
-    { class: "drop", points: `${x - 5},${y - 4} ${x + 5},${y - 4} ${x},${y + 5}` },
-    svg("title", null, drop.evidence),
+    { class: "miss", points: `${x - 5},${y - 4} ${x + 5},${y - 4} ${x},${y + 5}` },
+    svg("title", null, miss.evidence),
   );
