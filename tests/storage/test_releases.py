@@ -54,6 +54,19 @@ def test_stored_turns_open_and_their_conversation_goes_on(database, clock):
     assert [turn.cache_read_tokens for turn in turns] == [9000, 0, 9100, 0]
     assert "changed at the system text" in turns[1].drop.evidence
     assert (turns[3].cache.fall, turns[3].cache.change, conversation.cache_drops) == (9100, None, 2)
+    assert (conversation.started_at, conversation.peak_tokens) == (turns[0].at, 9340)
+    assert (conversation.unpriced_turns, conversation.cost_usd) == (3, turns[3].cost_usd)
+
+
+def test_stored_sessions_keep_their_project_parent_and_costs(database, clock):
+    restore(Path(__file__).with_name("releases") / "0005.sql.gz", database)
+
+    with TokenService(database, clock=clock) as service:
+        session, costs = service.get_conversation("s"), service.get_costs(project="shop")
+        assert service.get_conversation("s:x").parent == "s"
+
+    assert (session.agent, session.peak_tokens, session.turns[2].miss.cause) == ("claude-code", 9403, "expired")
+    assert (costs.total.turns, costs.total.wasted_usd) == (4, pytest.approx(0.032, abs=0.001))
 
 
 def test_what_the_first_learner_got_wrong_is_refitted_and_its_anchors_stay(database, clock):
