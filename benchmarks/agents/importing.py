@@ -27,7 +27,7 @@ def _steps(turns: int) -> Iterator[tuple[int, int, str, int]]:
 def _claude_code(turns: int) -> Rows:
     for n, at, text, size in _steps(turns):
         asked = [{"type": "tool_result", "tool_use_id": f"t{n - 1}", "content": text}] if n else text
-        reply = {"id": f"m{n}", "model": "claude-sonnet-4-5", "usage": {"input_tokens": size}}
+        reply: dict[str, Any] = {"id": f"m{n}", "model": "claude-sonnet-4-5", "usage": {"input_tokens": size}}
         reply["content"] = [{"type": "tool_use", "id": f"t{n}", "name": "Read", "input": {}}]
         row = {"sessionId": "s", "timestamp": at}
         yield {**row, "type": "user", "uuid": f"q{n}", "parentUuid": f"a{n - 1}", "message": {"content": asked}}

@@ -3,13 +3,15 @@
 Older turns did not record their output, so they stay without a price.
 """
 
+from typing import Any
+
 import sqlalchemy as sa
 from alembic import op
 
 revision = "0005"
 down_revision = "0004"
 
-_COLUMNS = {
+_COLUMNS: dict[str, dict[type[sa.types.TypeEngine[Any]], str]] = {
     "conversations": {
         sa.Text: "agent project parent",
         sa.BigInteger: "started_at peak_tokens",

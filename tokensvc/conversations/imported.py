@@ -21,6 +21,7 @@ class Sighting(NamedTuple):
     at: int
     conversation: str
     size: int | None
+    agent: str | None
 
 
 def seen_before(connection: Connection, calls: Sequence[Sighting], own: Collection[int]) -> Iterator[str | None]:
@@ -35,7 +36,8 @@ def seen_before(connection: Connection, calls: Sequence[Sighting], own: Collecti
     candidates: dict[int | None, list[tuple[int, str, bool]]] = defaultdict(list)
     for row in stored.turns_between(connection, min(times) - _MAX_TIME_APART, max(times) + _MAX_TIME_APART, own):
         turn = decode_turn(row.turn)
-        if (row.call is None or not turn.is_named) and (turn.refused or turn.prompt_tokens):
+        could_be_theirs = (row.call is None or not turn.is_named) and turn.agent in (None, calls[0].agent)
+        if could_be_theirs and (turn.refused or turn.prompt_tokens):
             candidates[None if turn.refused else turn.prompt_tokens].append(
                 (row.at, row.conversation_id, turn.is_named)
             )

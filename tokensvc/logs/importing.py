@@ -124,7 +124,7 @@ def _already_learned(
 
 def _proxied(connection: Connection, name: str, entries: list[Entry], own: Collection[int]) -> dict[Entry, str]:
     """The calls that went through the proxy, each with the conversation that it is in."""
-    sightings = [Sighting(entry.at or 0, name, next(iter(entry.sizes), None)) for entry in entries]
+    sightings = [Sighting(entry.at or 0, name, next(iter(entry.sizes), None), entry.session.agent) for entry in entries]
     holders = zip(entries, imported.seen_before(connection, sightings, own), strict=True)
     return {entry: holder for entry, holder in holders if holder}
 

@@ -63,8 +63,10 @@ class Spool:
         facts = (call.origin.at, call.route, str(call.fields["id"]), call.stated_id, call.failed, call.sizes)
         entry = Entry(file, line, self._end, None, *facts, conversation, call.origin.session, call.is_copy)
         if call.origin.session.agent and request:
-            entry.base, earlier = self._written.get(conversation, (None, {}))
+            entry.base, earlier = self._written.pop(conversation, (None, {}))
             self._written[conversation] = entry, request
+            if len(self._written) > MAX_OPEN_SESSIONS:
+                del self._written[next(iter(self._written))]
             call = replace(call, fields={**call.fields, "request": _difference(earlier, request)})
         try:
             self._file.seek(self._end)

@@ -34,7 +34,8 @@ class ClaudeCode(ProxiedAgent):
 
     def usual_logs(self) -> list[Path]:
         homes = folder_in("CLAUDE_CONFIG_DIR", ".claude"), folder_in("XDG_CONFIG_HOME", ".config") / "claude"
-        return [home / "projects" for home in dict.fromkeys(homes)]
+        # The folders also hold saved tool output, which could be anything.
+        return sorted({file for home in homes for file in home.glob("projects/**/*.jsonl*")})
 
     def session(self, headers: Mapping[str, str]) -> str | None:
         session, subagent = headers.get("x-claude-code-session-id"), headers.get("x-claude-code-agent-id")

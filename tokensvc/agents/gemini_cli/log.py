@@ -76,7 +76,9 @@ class GeminiCliReader(LogReader):
     def _call(self, id: str, message: Record) -> Record:
         earlier = list(self._contents.values())[: list(self._contents).index(id) if id in self._contents else None]
         contents, path = list(chain.from_iterable(earlier)), self.file.path
-        parent = path.absolute().parent.name if path and self._header.get("kind") == "subagent" else None
+        # A subagent's file is in a folder that is named for its parent.
+        folder = path.absolute().parent.name if path and self._header.get("kind") == "subagent" else None
+        parent = None if folder == "chats" else folder
         return {
             "id": f"{id} {message.get('timestamp') or self._header['sessionId']}",
             "conversation": self._header["sessionId"],
