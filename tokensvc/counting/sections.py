@@ -8,7 +8,6 @@ from msgspec.structs import replace
 from tokensvc.catalog import Profile
 from tokensvc.counting.count_cache import Counted, cache, cached_count, remember, scope_of
 from tokensvc.counting.measure import Block, sum_counts
-from tokensvc.counting.speedups import other_cores
 from tokensvc.counting.tally import Tally
 from tokensvc.counting.templates import TEMPLATES
 from tokensvc.counting.unread import with_unread
@@ -17,6 +16,7 @@ from tokensvc.formats.digests import digest_of
 from tokensvc.tokenizing import engines
 
 _HELD_INPUT_STDDEV = 10_000
+_MIN_BULK_MESSAGES = 16
 # A tool that is worth deferring is large. Those in agents' logs take 700 to 1,300 tokens each.
 _UNDEFINED_TOOL_TOKENS = 900
 _UNDEFINED_TOOLS = "A tool search loaded tools that the request does not define, so they were priced at a usual size."
@@ -104,8 +104,15 @@ def message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tu
 
     known = list(map(cache.get, keys))
     missing = {key: messages for key, messages, counted in zip(keys, contents, known, strict=True) if not counted}
-    map_all = other_cores.map if engines.load(profile.vocabulary).releases_the_gil else map
-    fresh = dict(map_all(lambda key: (key, _count_messages(key, missing[key], prompt, profile)), list(missing)))
+
+    def count_missing() -> dict[_MessageKey, Counted]:
+        return {key: _count_messages(key, messages, prompt, profile) for key, messages in missing.items()}
+
+    fresh = (
+        engines.load(profile.vocabulary).in_bulk(count_missing)
+        if len(missing) >= _MIN_BULK_MESSAGES
+        else count_missing()
+    )
     for key, messages, counted in zip(keys, contents, known, strict=True):
         counts, warnings = counted or fresh[key]
         if messages is prompt.system:

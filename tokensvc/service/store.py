@@ -11,13 +11,13 @@ from typing import Self
 from tokensvc.calibration.fragments import MAX_INFLATION
 from tokensvc.catalog import Catalog
 from tokensvc.counting import workers
-from tokensvc.counting.speedups import other_cores
 from tokensvc.errors import InvalidInputError, StorageError
 from tokensvc.service.routes import Routes
 from tokensvc.storage.conversation_states import delete_idle_states
 from tokensvc.storage.conversations import delete_old_conversations
 from tokensvc.storage.database import Database
 from tokensvc.storage.routes import delete_receipts_before
+from tokensvc.tokenizing import engines
 
 REFRESH_SECONDS = 0.25
 _PRUNE_SECONDS = 600
@@ -72,7 +72,7 @@ class Store:
         for thread in self._threads:
             thread.join(_STOP_SECONDS)  # it may be waiting for a database that hangs
         self.database.close()
-        other_cores.stop()
+        engines.stop_threads()
         workers.stop_idle()
 
     def __enter__(self) -> Self:

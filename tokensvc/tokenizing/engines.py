@@ -7,16 +7,22 @@ import re
 import threading
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
 import msgspec
 
 from tokensvc.cancellation import stop_if_cancelled
 from tokensvc.errors import InvalidInputError
+from tokensvc.tokenizing.bulk import BulkCounter
 from tokensvc.tokenizing.hugging_face import token_counter
 from tokensvc.tokenizing.vocabularies import MAX_TOKENIZER_BYTES, Vocabulary
 
+T = TypeVar("T")
+
+# The tests hold the two engines' counts equal for these. They also stand in for most other vocabularies.
+_COUNTED_IN_BULK = ("o200k_base", "cl100k_base")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MAX_LOADED = 24
 _loaded: dict[Vocabulary, "Engine"] = {}
@@ -30,7 +36,11 @@ class Engine(ABC):
     longest_chunk = 4 * chunk  # a run with no safe cut is cut anyway: regex engines overflow their stacks on long ones
     cut = re.compile(r"[^\W_](?=[ \n.,\u3001\u3002\uff0c])|\n(?=\w)")
     sample_above: int | None = None  # characters; a longer text is counted from evenly spaced chunks
-    releases_the_gil = False
+    bulk: BulkCounter | None = None
+
+    def in_bulk(self, work: Callable[[], T]) -> T:
+        """Do work that counts much text, in whatever way is quickest for this engine."""
+        return self.bulk.run(work) if self.bulk else work()
 
     def count(self, text: str) -> int:
         stop_if_cancelled()
@@ -38,6 +48,9 @@ class Engine(ABC):
             text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         if len(text) <= self.chunk:
             return self._count(text)
+        return self.in_bulk(lambda: self._count_in_chunks(text))
+
+    def _count_in_chunks(self, text: str) -> int:
         first, *rest = self._chunks(text)
         step = -(-len(text) // self.sample_above) if self.sample_above else 1
         sample = rest[::step]
@@ -66,9 +79,7 @@ class Engine(ABC):
 
 
 class _Tiktoken(Engine):
-    releases_the_gil = True
-
-    def __init__(self, name: str, pattern: str, ranks: dict[bytes, int]) -> None:
+    def __init__(self, name: str, pattern: str, ranks: dict[bytes, int], bulk: BulkCounter | None = None) -> None:
         import tiktoken
 
         # The same pattern. Grouped, all that needs no look-ahead runs as one automaton, which is a fifth quicker.
@@ -77,9 +88,11 @@ class _Tiktoken(Engine):
         self._encode = tiktoken.Encoding(
             name, pat_str=pattern, mergeable_ranks=ranks, special_tokens={}
         ).encode_ordinary
+        ranks.clear()  # tiktoken has copied them, and needs these only to decode
+        self.bulk = bulk
 
     def _count(self, text: str) -> int:
-        return len(self._encode(text))
+        return (self.bulk and self.bulk.count(text)) or len(self._encode(text))
 
     def _count_continued(self, text: str) -> int:
         return self._count(text)
@@ -134,13 +147,20 @@ def load(vocabulary: Vocabulary) -> Engine:
     return engine
 
 
+def stop_threads() -> None:
+    for engine in list(_loaded.values()):
+        if engine.bulk:
+            engine.bulk.stop()
+
+
 def _load(vocabulary: Vocabulary) -> Engine:
     path = Path(vocabulary.file)
     match vocabulary.engine:
         case "ctok":
             return _Claude(vocabulary.version)
         case "tiktoken":
-            return _Tiktoken(vocabulary.name, vocabulary.pattern, _read_ranks(path, vocabulary.sha256))
+            bulk = BulkCounter(vocabulary) if vocabulary.name in _COUNTED_IN_BULK else None
+            return _Tiktoken(vocabulary.name, vocabulary.pattern, _read_ranks(path, vocabulary.sha256), bulk)
         case "tekken":
             return _read_tekken(vocabulary.name, path)
     try:

@@ -5,7 +5,7 @@ The result equals that of `ctok.normalize.stream`, which explains each rule.
 
 import re
 from collections import defaultdict
-from functools import cache
+from functools import cache, lru_cache
 from itertools import groupby
 
 from ctok import constants
@@ -18,12 +18,14 @@ from ctok.normalize import _digit_border, _digit_run, _is_selector, _is_upper, _
 # Stands at both ends of a number that is marked as punctuation is. Normalized text has no private-use characters.
 _NUMBER_EDGE = "\ue010"
 _WORD_STARTS = (BOW, SHIFT + BOW, CAPS + BOW)
+_REMEMBERED_WORDS, _MAX_REMEMBERED_LENGTH = 2**15, 100
 
 
 class Marker:
     def __init__(self, shortest_all_caps: int | None, frame_ends_in_space: bool) -> None:
         self._shortest_all_caps = shortest_all_caps
         self._frame_ends_in_space = frame_ends_in_space
+        self._remembered_word = lru_cache(_REMEMBERED_WORDS)(self._marked_word)
         classes = _character_classes()
         number, selector, new_letter = classes["number"], classes["selector"], classes["new_letter"]
         letter = classes["letter"] + new_letter
@@ -54,7 +56,9 @@ class Marker:
         text = self._space_after_border.sub(EOW + " ", text)
         text = self._space_before_border.sub(" " + BOW, text)
         parts = self._word.split(text)
-        parts[1::2] = map(self._marked_word, parts[1::2])
+        words = parts[1::2]
+        are_short = max(map(len, words), default=0) <= _MAX_REMEMBERED_LENGTH
+        parts[1::2] = map(self._remembered_word if are_short else self._marked_word, words)
         text = self._contraction.sub("'", "".join(parts)).replace(_NUMBER_EDGE, "")
         for start in _WORD_STARTS:
             text = text.replace(f"{EOW} {start}", EOW + start)

@@ -1,0 +1,73 @@
+"""Count much new text with fastokens, which gives tiktoken's counts about ten times sooner.
+
+It takes seconds to load, and about 16 MB in each thread that uses it. So it is loaded in the background once there is
+much text to count, and it has one thread. tiktoken counts the rest, and whatever comes while that thread is busy.
+"""
+
+import gzip
+import os
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from contextvars import ContextVar, copy_context
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any, TypeVar
+
+from tokensvc.tokenizing.vocabularies import Vocabulary
+
+T = TypeVar("T")
+
+_LOAD_AFTER_SECONDS = 1.0  # by when a one-shot command has ended
+
+
+class BulkCounter:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self._vocabulary = vocabulary
+        self._tokenizer: Any = None
+        self._loading: threading.Timer | None = None
+        self._thread: ThreadPoolExecutor | None = None
+        self._turn = threading.Lock()
+        self._is_inside = ContextVar("is_inside", default=False)
+
+    def run(self, work: Callable[[], T]) -> T:
+        """Inside `work`, `count` answers if this counter is loaded and free."""
+        if self._tokenizer is None and self._loading is None:
+            self._loading = threading.Timer(_LOAD_AFTER_SECONDS, self.load)
+            self._loading.daemon = True
+            self._loading.start()
+        if self._tokenizer is None or not self._turn.acquire(blocking=False):
+            return work()
+        try:
+            self._thread = self._thread or ThreadPoolExecutor(1, "tokensvc-bulk")
+            context = copy_context()
+            context.run(self._is_inside.set, True)
+            return self._thread.submit(context.run, work).result()
+        finally:
+            self._turn.release()
+
+    def count(self, text: str) -> int | None:
+        return len(self._tokenizer.encode_ordinary(text)) if self._is_inside.get() else None
+
+    def load(self) -> None:
+        # It would start a thread of its own for each core.
+        os.environ.setdefault("FASTOKENS_BPE_THREADS", "1")
+        import fastokens
+
+        with suppress(OSError), TemporaryDirectory(prefix="tokensvc-") as folder:  # on a full disk, tiktoken goes on
+            ranks = Path(folder, "ranks")
+            ranks.write_bytes(gzip.decompress(Path(self._vocabulary.file).read_bytes()))
+            tokenizer = fastokens.Tokenizer.from_tiktoken(str(ranks), pattern=self._vocabulary.pattern)
+            tokenizer.encode_ordinary("Its first text builds tables that no caller should wait for.")
+            self._tokenizer = tokenizer
+
+    def stop(self) -> None:
+        """End its threads. The next `run` starts them again."""
+        with self._turn:
+            loading, thread, self._loading, self._thread = self._loading, self._thread, None, None
+        if loading:
+            loading.cancel()
+            loading.join()
+        if thread:
+            thread.shutdown()
