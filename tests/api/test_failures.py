@@ -69,6 +69,9 @@ def assert_counts_but_cannot_write(server):
     refused = report(server)
     assert refused.status_code == 503
     assert int(refused.headers["retry-after"]) > 0
+    assert server.http.get("/healthz").json() == {"status": "degraded"}
+    assert "tokensvc_database_up 0" in server.http.get("/metrics").text
+    eventually(lambda: "Writes to the database fail" in server.log)
     assert server.post("/count", model=MODEL, request=chat(50))["estimate"] == 90
     assert server.post("/count", model="gpt-4.1", text="never seen")["tokens"] == 2
 
@@ -76,6 +79,8 @@ def assert_counts_but_cannot_write(server):
 def assert_recovers(server, seconds=10):
     eventually(lambda: report(server).status_code == 200, seconds)
     assert samples(server) == 2
+    eventually(lambda: server.http.get("/healthz").json() == {"status": "ok"}, seconds)
+    assert "tokensvc_database_up 1" in server.http.get("/metrics").text
 
 
 def test_a_locked_database(database):
@@ -125,6 +130,7 @@ def test_one_locked_route_does_not_fail_the_others(postgres):
         assert server.post("/feedback/usage", model="o3", text="hi", prompt_tokens=9)["accepted"]
         assert {write.result().status_code for write in writes} == {503}
         assert "unavailable" not in server.log
+        assert server.http.get("/healthz").json() == {"status": "ok"}
 
 
 def test_work_that_callers_leave_behind_is_capped_and_counting_goes_on(postgres):
@@ -158,6 +164,24 @@ def test_a_disk_that_takes_no_more(database):
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, (8192, unlimited[1]))
         assert_counts_but_cannot_write(server)
         resource.prlimit(server.process.pid, resource.RLIMIT_FSIZE, unlimited)
+        eventually(lambda: "Writes to the database work again" in server.log)
+        assert_recovers(server)
+
+
+def test_a_database_that_turns_read_only(postgres):
+    database = postgres.new_database()
+    with Server(database) as server, psycopg.connect(database, autocommit=True) as admin:
+        report(server)
+
+        def set_read_only(value):
+            admin.execute(f"ALTER DATABASE {admin.info.dbname} SET default_transaction_read_only = {value}")
+            others = "SELECT pid FROM pg_stat_activity WHERE datname = current_database() AND pid != pg_backend_pid()"
+            admin.execute(f"SELECT pg_terminate_backend(pid, 5000) FROM ({others}) others")
+
+        set_read_only("on")
+        assert_counts_but_cannot_write(server)
+        assert "read-only" in server.log
+        set_read_only("off")
         assert_recovers(server)
 
 
@@ -172,8 +196,6 @@ def test_a_database_that_is_down(postgres):
         try:
             assert_counts_but_cannot_write(server)
             assert "database cannot be read" in server.post("/count", **learned_earlier)["warnings"][-1]
-            eventually(lambda: server.http.get("/healthz").json() == {"status": "degraded"})
-            assert "tokensvc_database_up 0" in server.http.get("/metrics").text
         finally:
             postgres.start()
         assert_recovers(server)

@@ -1,12 +1,15 @@
 import json
 import os
 import pty
+import re
 import shlex
 import shutil
 import signal
+import sqlite3
 import ssl
 import subprocess
 import sys
+from contextlib import closing
 
 import pytest
 
@@ -54,6 +57,16 @@ def start(upstream, database):
         return subprocess.Popen(command, env=environment | variables, text=True, **pipes | options)
 
     return start
+
+
+@pytest.mark.soak
+def test_it_says_how_many_calls_it_had_no_time_to_learn_from(start, service, database):
+    calls = [json.dumps(chat(50, model="gpt-4o", seed=seed)) for seed in range(20)]
+    with closing(sqlite3.connect(database, isolation_level=None)) as other_program:
+        other_program.execute("BEGIN EXCLUSIVE")
+        _, summary = start(sys.executable, "-c", AGENT, *calls, ours=["--no-fit"]).communicate()
+
+    assert re.search(r"1\d calls taught nothing: they were still waiting", summary)
 
 
 def test_the_calls_teach_and_are_summed_up(start, upstream, service):

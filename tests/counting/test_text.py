@@ -19,6 +19,7 @@ from tokensvc.cancellation import CancelledError, run_cancellable
 from tokensvc.catalog import Catalog
 from tokensvc.counting import measure_message, measure_text
 from tokensvc.formats import parse_message
+from tokensvc.tokenizing.bulk import BulkCounter
 
 PIECES = [" ", "  ", "\n", "\r\n", "\t", "'s", "'", "the", "The", "HTTP", "a", "camelCase", "_", ".", "/", "(", '"']
 PIECES += [
@@ -65,6 +66,31 @@ def pair(request):
 def test_text_counts_equal_tiktoken(pair, text):
     profile, encoding = pair
     assert tokens(text, profile) == len(encoding.encode_ordinary(text))
+
+
+@pytest.fixture(scope="module")
+def bulk(catalog):
+    """The engine that counts much new text. A service loads it in the background."""
+    counter = BulkCounter(catalog.profile("gpt-4o").vocabulary)
+    counter.load()
+    yield counter
+    counter.stop()
+
+
+@pytest.mark.parametrize("pair", [("gpt-4o", "o200k_base")], indirect=True, ids=["o200k_base"])
+@pytest.mark.parametrize("texts", [10_000, pytest.param(300_000, marks=pytest.mark.soak)])
+def test_the_bulk_engine_equals_tiktoken_in_every_script(pair, bulk, texts):
+    random = Random(0)
+    samples = [SOURCE, *(claude_text(random, random.randrange(1, 20)) for _ in range(texts))]
+    samples += [character * length for character in " \n=a7漢" for length in (100, 1000, 20_001)]
+    for characters in characters_by_category():
+        samples.append("".join(f"a{each}A {each}{each}1 \n{each}'s." for each in characters))
+
+    counts = bulk.run(lambda: [bulk.count(text) for text in samples])
+
+    assert [
+        text for text, count in zip(samples, counts, strict=True) if count != len(pair[1].encode_ordinary(text))
+    ] == []
 
 
 @pytest.mark.parametrize("text", [SOURCE, "漢字と仮名、そして。\n" * 20_000], ids=["code", "japanese"])

@@ -1,12 +1,15 @@
 import gzip
 import http.client
 import json
+import re
 import socket
 import sqlite3
+import sys
 import threading
 import time
 import zlib
 from contextlib import ExitStack, closing
+from pathlib import Path
 
 import brotli
 import httpx
@@ -144,6 +147,22 @@ def test_compressed_bodies_pass_and_teach(proxy, upstream, model, encoding, pack
 
     assert upstream.seen[0].body == request
     assert proxy.learned(model)["observations"][0]["reported"] == 321
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+@pytest.mark.parametrize("status", [200, 400])
+def test_a_reply_that_unpacks_to_a_gigabyte_passes_without_being_unpacked(tmp_path, upstream, status):
+    packer = zlib.compressobj(wbits=31)
+    first, next_megabyte = (packer.compress(bytes(2**20)) + packer.flush(zlib.Z_FULL_FLUSH) for _ in range(2))
+    packed = first + next_megabyte * 1000
+    upstream.script = lambda handler, _: handler.reply(status, packed, [("content-encoding", "gzip")])
+
+    with Proxy(tmp_path, upstream) as proxy:
+        body = json.dumps({"model": "gpt-4o", **CALLS[CHAT]})
+        with closing(proxy.raw("POST", f"/proxy/acme{CHAT}", body)) as connection:
+            assert connection.getresponse().read() == packed
+        peak = re.search(r"VmHWM:\s*(\d+) kB", Path(f"/proc/{proxy.process.pid}/status").read_text())
+    assert int(peak[1]) < 500_000
 
 
 def test_a_body_that_cannot_be_decoded_still_passes(proxy, upstream):

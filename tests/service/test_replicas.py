@@ -1,8 +1,10 @@
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from threading import Barrier
 
 import httpx
 import psycopg
+import pytest
 
 from tests.postgres import waiting_for_locks
 from tests.prompts import chat, words
@@ -98,3 +100,26 @@ def test_workers_agree_and_share_their_metrics(database):
         assert 'seconds_count{path="/count",status="200"} 24.0' in server.http.get("/metrics").text
         report(server, 0)
         eventually(lambda: on_fresh_connections() == {715}, PROMISED_SECONDS)
+
+
+@pytest.mark.parametrize("are_named", [True, False])
+def test_batches_that_meet_the_same_conversations_in_opposite_order_are_all_kept(postgres, are_named):
+    database, rounds = postgres.new_database(), 8
+    histories = [chat(20, 4 * rounds + 1, seed=seed)["messages"] for seed in range(6)]
+
+    def send(service, model, order):
+        for turn in range(rounds):
+            batch = [
+                {"model": model, "messages": histories[each][: 2 * turn + 1], "prompt_tokens": 50 + 40 * turn}
+                | ({"conversation": f"talk-{each}"} if are_named else {})
+                for each in order
+            ]
+            together.wait(20)
+            service.report_usages(batch)
+        return len(service.get_calibration(model).observations)
+
+    together = Barrier(2)
+    with TokenService(database) as one, TokenService(database) as other, ThreadPoolExecutor(2) as pool:
+        sent = [pool.submit(send, one, "gpt-4o", range(6)), pool.submit(send, other, "o3", range(5, -1, -1))]
+
+        assert [each.result() for each in sent] == [6 * rounds] * 2

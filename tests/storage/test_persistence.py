@@ -1,5 +1,7 @@
 import json
 import sqlite3
+import stat
+import sys
 from contextlib import contextmanager
 
 import pytest
@@ -173,3 +175,32 @@ def test_a_file_that_is_not_ours_is_refused_and_left_alone(database, write, caus
 
     assert database.read_bytes() == before
     assert list(database.parent.iterdir()) == [database]
+
+
+def modes(folder):
+    return {path.name: stat.S_IMODE(path.stat().st_mode) for path in (folder, *folder.iterdir())}
+
+
+PRIVATE = {"tokensvc": 0o700, "tokensvc.db": 0o600, "tokensvc.db-wal": 0o600, "tokensvc.db-shm": 0o600}
+
+
+def test_only_its_owner_can_read_a_new_database(tmp_path):
+    with TokenService(tmp_path / "tokensvc" / "tokensvc.db") as service:
+        service.report_usage(model="gpt-4o", text="My PIN is 4821", prompt_tokens=9)
+
+        assert modes(tmp_path / "tokensvc") == PRIVATE
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="the data folder is moved by XDG_DATA_HOME")
+def test_the_default_database_is_made_private_and_a_named_one_is_left_as_it_is(tmp_path, monkeypatch):
+    monkeypatch.delenv("TOKENSVC_DATABASE")
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path))
+    default, named = tmp_path / "tokensvc" / "tokensvc.db", tmp_path / "shared" / "tokensvc.db"
+    for path in (default, named):
+        TokenService(path).close()
+        path.chmod(0o644)
+        path.parent.chmod(0o755)
+
+    with TokenService(), TokenService(named):
+        assert modes(default.parent) == PRIVATE
+        assert set(modes(named.parent).values()) == {0o644, 0o755}

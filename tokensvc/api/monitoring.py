@@ -70,7 +70,8 @@ class _Calibrations(Collector):
         metrics = []
         with suppress(StorageError):
             metrics = list(_route_metrics(iter_calibrations(self._store)))
-        yield GaugeMetricFamily("tokensvc_database_up", "Whether the database answers", bool(metrics))
+        is_up = bool(metrics) and self._store.is_database_available()
+        yield GaugeMetricFamily("tokensvc_database_up", "Whether the database can be read and written", is_up)
         yield from metrics
 
 
@@ -99,7 +100,7 @@ def _route_metrics(routes: Iterable[CalibrationSummary]) -> Iterator[Metric]:
 
 
 class Health(Struct, frozen=True):
-    """A `degraded` service has lost its database. It still counts, so it still answers 200."""
+    """A `degraded` service cannot read or write its database. It still counts, so it still answers 200."""
 
     status: Literal["ok", "degraded"]
 

@@ -20,6 +20,7 @@ from tokensvc.storage.routes import delete_receipts_before
 from tokensvc.tokenizing import engines
 
 REFRESH_SECONDS = 0.25
+_CHECK_WRITES_SECONDS = 1
 _PRUNE_SECONDS = 600
 _FIRST_PRUNE_SECONDS = 5
 _STOP_SECONDS = 2
@@ -47,9 +48,10 @@ class Store:
         self.routes = Routes(self.database, self.catalog)
         self._stopped = threading.Event()
         self._read_problem: str | None = None
-        # Each has its own thread, because a long backlog of pruning must not leave a replica behind.
+        # Each has its own thread, because a write that waits or a backlog of pruning must not leave a replica behind.
         self._threads = [
             threading.Thread(target=self._keep_refreshing, name="tokensvc-refresh", daemon=True),
+            threading.Thread(target=self._keep_checking_writes, name="tokensvc-writes", daemon=True),
             threading.Thread(target=self._keep_pruning, name="tokensvc-prune", daemon=True),
         ]
         for thread in self._threads:
@@ -60,7 +62,8 @@ class Store:
         return int(self._clock() * 1000)
 
     def is_database_available(self) -> bool:
-        return self._read_problem is None and not self.database.is_stalled
+        """For reading and for writing."""
+        return not (self._read_problem or self.database.write_problem or self.database.is_stalled)
 
     def prune(self) -> None:
         delete_receipts_before(self.database, self.now() - _RECEIPTS_LAST)
@@ -89,6 +92,15 @@ class Store:
             elif self._read_problem and not problem:
                 logger.warning("The database is available again")
             self._read_problem = problem
+
+    def _keep_checking_writes(self) -> None:
+        while not self._stopped.wait(REFRESH_SECONDS):
+            if problem := self.database.write_problem:
+                logger.warning("Writes to the database fail: %s", problem)
+                while _problem_with(self.database.check_writes):
+                    if self._stopped.wait(_CHECK_WRITES_SECONDS):
+                        return
+                logger.warning("Writes to the database work again")
 
     def _keep_pruning(self) -> None:
         pause = _FIRST_PRUNE_SECONDS

@@ -2,6 +2,7 @@
 
 import errno
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +20,7 @@ _MIN_PAGE = 512
 
 
 def database_url(location: str | os.PathLike[str] | None) -> URL:
-    location = os.fspath(location or os.environ.get("TOKENSVC_DATABASE") or user_data_path("tokensvc") / "tokensvc.db")
+    location = os.fspath(location or os.environ.get("TOKENSVC_DATABASE") or _default_path())
     if "://" not in location:
         return URL.create("sqlite", database=location if location == _IN_MEMORY else str(Path(location).expanduser()))
     try:
@@ -46,11 +47,27 @@ def open_engine(url: URL) -> Engine:
     return _sqlite(url) if url.drivername == "sqlite" else _postgres(url)
 
 
+def _default_path() -> Path:
+    return user_data_path("tokensvc") / "tokensvc.db"
+
+
+def _make_private(path: Path) -> None:
+    """Its digests confirm a guess at a message. SQLite gives its other files the mode of this one."""
+    path.parent.mkdir(0o700, parents=True, exist_ok=True)
+    with suppress(FileExistsError):
+        path.touch(0o600, exist_ok=False)
+    # A file that the user named may be shared on purpose.
+    if path == _default_path():
+        for each in (path.parent, *path.parent.glob(f"{path.name}*")):
+            with suppress(OSError):  # it is another user's, or its journal has just gone
+                each.chmod(each.stat().st_mode & 0o700)
+
+
 def _sqlite(url: URL) -> Engine:
     pool: dict[str, Any] = {"poolclass": StaticPool} if is_in_memory(url) else {"max_overflow": -1}
     if not is_in_memory(url):
         path = Path(str(url.database))
-        path.parent.mkdir(parents=True, exist_ok=True)
+        _make_private(path)
         # SQLite would take a one-byte file for an empty database. Opening the file to look would drop its locks.
         if path.is_file() and 0 < path.stat().st_size < _MIN_PAGE:
             raise OSError(errno.EINVAL, "file is not a database")

@@ -1,13 +1,14 @@
 """Transactions, with every failure of the database turned into a StorageError."""
 
 import os
+import secrets
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from sqlalchemy import Column, Connection, Table, delete, select
+from sqlalchemy import Column, Connection, Table, delete, insert, select
 from sqlalchemy.dialects import sqlite
 from sqlalchemy.exc import DBAPIError, OperationalError, SQLAlchemyError
 from sqlalchemy.sql.dml import Insert
@@ -15,11 +16,13 @@ from sqlalchemy.sql.dml import Insert
 from tokensvc.errors import ContentionError, StorageError
 from tokensvc.storage import migrating
 from tokensvc.storage.connections import database_url, is_in_memory, name_of, open_engine
+from tokensvc.storage.tables import conversation_states
 from tokensvc.storage.timeouts import WAIT_SECONDS, slow_statements
 
 _START_SECONDS = 20
 _STALL_SECONDS = 2
 _DELETED_AT_ONCE = 2_000
+_TRIAL_BYTES = 2**20
 _LOCK_TIMEOUT = "55P03"  # PostgreSQL's code
 
 
@@ -32,6 +35,7 @@ class Database:
         # SQLite has one writer and makes the others sleep and retry. Queueing here is quicker.
         self._sqlite_turn = threading.Lock()
         self._asked_at: float | None = None
+        self.write_problem: str | None = None  # why a write failed, until `check_writes` finds that they work again
         self._closed = threading.Event()
         name = name_of(url)
         try:
@@ -71,11 +75,26 @@ class Database:
     @contextmanager
     def write(self) -> Iterator[Connection]:
         """Durable once the block ends. On PostgreSQL, lock the rows that you read in order to change them."""
-        with self._connect(alone=self._is_sqlite) as connection:
-            if self._is_sqlite:
-                connection.exec_driver_sql("BEGIN IMMEDIATE")
-            yield connection
-            connection.commit()
+        try:
+            with self._connect(alone=self._is_sqlite) as connection:
+                if self._is_sqlite:
+                    connection.exec_driver_sql("BEGIN IMMEDIATE")
+                yield connection
+                connection.commit()
+        except StorageError as error:
+            if not isinstance(error, ContentionError):  # one row is locked, and the others can be written
+                self.write_problem = str(error)
+            raise
+
+    def check_writes(self) -> None:
+        """Write a large row and delete it. A small write proves nothing: a full disk still takes some."""
+        key = {"id_digest": secrets.token_hex(16), "part": "trial"}
+        row = {**key, "version": 0, "used_at": 0, "state": secrets.token_bytes(_TRIAL_BYTES)}
+        with self.write() as connection:
+            connection.execute(insert(conversation_states), row)
+        with self.write() as connection:
+            connection.execute(delete(conversation_states).filter_by(**key))
+        self.write_problem = None
 
     def insert_if_absent(self, table: Table) -> Insert:
         if self._is_sqlite:
@@ -129,6 +148,7 @@ class Database:
                 if not is_current:
                     with self.write() as connection, slow_statements():
                         migrating.migrate(connection)
+                self.write_problem = None
                 return
             except StorageError as error:
                 is_locked = isinstance(error.__cause__, OperationalError) and "lock" in str(error)

@@ -21,8 +21,8 @@ from tokensvc.tokenizing.vocabularies import MAX_TOKENIZER_BYTES, Vocabulary
 
 T = TypeVar("T")
 
-# The tests hold the two engines' counts equal for these. They also stand in for most other vocabularies.
-_COUNTED_IN_BULK = ("o200k_base", "cl100k_base")
+# It also stands in for most other vocabularies. On cl100k_base the two engines disagree about U+180E.
+_COUNTED_IN_BULK = "o200k_base"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MAX_LOADED = 24
 _loaded: dict[Vocabulary, "Engine"] = {}
@@ -159,7 +159,7 @@ def _load(vocabulary: Vocabulary) -> Engine:
         case "ctok":
             return _Claude(vocabulary.version)
         case "tiktoken":
-            bulk = BulkCounter(vocabulary) if vocabulary.name in _COUNTED_IN_BULK else None
+            bulk = BulkCounter(vocabulary) if vocabulary.name == _COUNTED_IN_BULK else None
             return _Tiktoken(vocabulary.name, vocabulary.pattern, _read_ranks(path, vocabulary.sha256), bulk)
         case "tekken":
             return _read_tekken(vocabulary.name, path)
