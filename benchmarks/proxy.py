@@ -137,7 +137,8 @@ async def _measure(folder: Path) -> list[Ratio]:
 
 def main() -> None:
     with TemporaryDirectory() as folder:
-        text = table(("Work", "Measured"), uvloop.run(_measure(Path(folder))))
+        figures = uvloop.run(_measure(Path(folder)))
+    text = table(("Work", "Measured"), [(figure.name, figure.measured) for figure in figures])
     print(text)
     fill_in(DOCS / "speed.md", {"proxy": f"{text}\n\nMeasured on {machine()}, {LITELLM}."})
 

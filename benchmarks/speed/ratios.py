@@ -1,7 +1,9 @@
 """tokensvc beside a bare endpoint, LiteLLM and ctok. Contestants take turns, and each figure is a median of rounds."""
 
 import asyncio
-from collections.abc import AsyncIterator, Awaitable, Callable
+import subprocess
+import sys
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from pathlib import Path
 from statistics import median, quantiles
 from time import perf_counter
@@ -9,7 +11,7 @@ from typing import NamedTuple
 
 from benchmarks.speed import servers
 from benchmarks.speed.load import Connection, http_post, latencies_during, paced, rate, seconds_for
-from benchmarks.speed.servers import CLAUDE, GPT, LITELLM_PATH, Running
+from benchmarks.speed.servers import CLAUDE, GPT, LITELLM_PATH, OPEN_MODEL, Running
 from benchmarks.speed.workloads import (
     Messages,
     base64_text,
@@ -20,14 +22,16 @@ from benchmarks.speed.workloads import (
     usage_reports,
 )
 
-ROUNDS = 7
-ROUND_SECONDS = 1.5
+ROUNDS = 5
+ROUND_SECONDS = 1.0
+_WARM_UP_SECONDS = 6  # for the bulk engine, which loads in the background
 _REPORTS_PER_SECOND = 100
 
 
 class Ratio(NamedTuple):
     name: str
     measured: str
+    value: float = 0.0
 
 
 async def in_turns(*contestants: Callable[[int], Awaitable[float]], rounds: int = ROUNDS) -> list[float]:
@@ -38,7 +42,13 @@ async def in_turns(*contestants: Callable[[int], Awaitable[float]], rounds: int 
 
 def ratio(name: str, ours: float, theirs: float, unit: str) -> Ratio:
     digits = 0 if min(ours, theirs) >= 100 else 1 if min(ours, theirs) >= 10 else 2
-    return Ratio(name, f"**{ours / theirs:.2f}×** ({ours:,.{digits}f} ÷ {theirs:,.{digits}f} {unit})")
+    return Ratio(name, f"**{ours / theirs:.2f}×** ({ours:,.{digits}f} ÷ {theirs:,.{digits}f} {unit})", ours / theirs)
+
+
+def median_and_range(runs: Sequence[Ratio]) -> tuple[str, str, str]:
+    """The name, the middle run, and the span of all."""
+    ordered = sorted(runs, key=lambda run: run.value)
+    return runs[0].name, ordered[len(ordered) // 2].measured, f"{ordered[0].value:.2f} to {ordered[-1].value:.2f}"
 
 
 async def small_texts(ours: Running, bare: Running, peer: Running) -> AsyncIterator[Ratio]:
@@ -64,11 +74,14 @@ async def conversations(ours: Running, peer: Running) -> AsyncIterator[Ratio]:
         )
 
     history = conversation(0)
+    await seconds_for(ours.port, http_post("/count", {"model": GPT, "messages": history}))
+    await asyncio.sleep(_WARM_UP_SECONDS)
     for model in (GPT, CLAUDE):
         theirs, mine = await both(model, lambda round: [*history, *conversation(1000 + round, 1)])
         yield ratio(f"400 KB again with one new message, {model}: LiteLLM's time ÷ ours", theirs, mine, "ms")
-    theirs, mine = await both(GPT, lambda round: conversation(1 + round))
-    yield ratio(f"400 KB never seen, {GPT}: LiteLLM's time ÷ ours", theirs, mine, "ms")
+    for model, seed in ((GPT, 100), (OPEN_MODEL, 200)):
+        theirs, mine = await both(model, lambda round, seed=seed: conversation(seed + round))  # type: ignore[misc]
+        yield ratio(f"400 KB never seen, {model}: LiteLLM's time ÷ ours", theirs, mine, "ms")
 
 
 async def cold_claude() -> AsyncIterator[Ratio]:
@@ -127,8 +140,13 @@ async def beside_reports(ours: Running) -> AsyncIterator[Ratio]:
 
     report_rates: list[float] = []
     busy, idle = await in_turns(rate_beside_reports, lambda _: rate(ours.port, texts, ROUND_SECONDS))
-    name = f"Small counts beside {median(report_rates):.0f} reports a second: rate ÷ idle"
-    yield ratio(name, busy, idle, "a second")
+    if median(report_rates) < 0.95 * _REPORTS_PER_SECOND:
+        raise AssertionError(f"only {median(report_rates):.0f} reports a second were answered")
+    yield ratio(f"Small counts beside {_REPORTS_PER_SECOND} reports a second: rate ÷ idle", busy, idle, "a second")
+
+
+async def warm_memory(ours: Running, peer: Running) -> AsyncIterator[Ratio]:
+    yield ratio("Memory once warm, after the work above: ours ÷ LiteLLM's", ours.megabytes, peer.megabytes, "MB")
 
 
 async def launch(folder: Path) -> AsyncIterator[Ratio]:
@@ -144,6 +162,30 @@ async def launch(folder: Path) -> AsyncIterator[Ratio]:
             megabytes["peer"] = server.megabytes
             return server.seconds_to_first_count
 
-    mine, theirs = await in_turns(ours, peer, rounds=3)
+    mine, theirs = await in_turns(ours, peer, rounds=1)
     yield ratio("Launch to first count: our time ÷ LiteLLM's", mine, theirs, "s")
     yield ratio("Memory at that point: ours ÷ LiteLLM's", megabytes["ours"], megabytes["peer"], "MB")
+
+
+async def run_start(folder: Path) -> AsyncIterator[Ratio]:
+    """The command prints one line. Its time to that line is measured with and without `tokensvc run` before it."""
+    command = [sys.executable, "-c", "print('started', flush=True)"]
+    run = [sys.executable, "-m", "tokensvc", "run", "--database", str(folder / "run.db"), "--"]
+    environment = servers.environment() | {"OPENAI_BASE_URL": "http://127.0.0.1:1/v1"}
+
+    async def seconds(*command: str) -> float:
+        started = perf_counter()
+        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+            if not (process.stdout and process.stdout.readline()):
+                raise RuntimeError(f"{command} did not start")
+            return perf_counter() - started
+
+    async def serve(_: int) -> float:
+        async with servers.tokensvc(folder / "run.db") as server:
+            return server.seconds_to_first_count
+
+    alone, under_run, launch = await in_turns(
+        lambda _: seconds(*command), lambda _: seconds(*run, *command), serve, rounds=3
+    )
+    name = "Time that `tokensvc run` adds to a command's start ÷ our launch to first count"
+    yield ratio(name, under_run - alone, launch, "s")

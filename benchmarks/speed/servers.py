@@ -17,7 +17,7 @@ from benchmarks.environments import LITELLM_OFFLINE, litellm_programs
 from benchmarks.ports import free_port
 from benchmarks.speed.load import KEY, http_post, seconds_for
 
-GPT, CLAUDE = "gpt-4o", "claude-sonnet-4-5"
+GPT, CLAUDE, OPEN_MODEL = "gpt-4o", "claude-sonnet-4-5", "glm-4.7"
 LITELLM_PATH = "/utils/token_counter"
 _FIRST_COUNT = http_post("/count", {"model": GPT, "text": "hello"})
 _MAX_START_LENGTH = 180
@@ -47,7 +47,7 @@ def litellm(folder: Path, upstream_port: int | None = None) -> AbstractAsyncCont
     upstream = {"api_key": "unused", "api_base": f"http://127.0.0.1:{upstream_port or free_port()}"}
     models = [
         {"model_name": model, "litellm_params": {"model": f"{provider}/{model}", **upstream}}
-        for provider, model in (("openai", GPT), ("anthropic", CLAUDE))
+        for provider, model in (("openai", GPT), ("anthropic", CLAUDE), ("openai", OPEN_MODEL))
     ]
     config = folder / "litellm.yaml"
     config.write_text(json.dumps({"model_list": models, "general_settings": {"master_key": KEY}}))
@@ -55,14 +55,17 @@ def litellm(folder: Path, upstream_port: int | None = None) -> AbstractAsyncCont
     return _running(command, http_post(LITELLM_PATH, {"model": GPT, "prompt": "hello"}))
 
 
+def environment() -> dict[str, str]:
+    """Python must be free to keep its compiled modules, as it is on a user's machine."""
+    return {k: v for k, v in os.environ.items() if not k.startswith(("TOKENSVC_", "PYTHONDONTWRITE"))}
+
+
 @asynccontextmanager
 async def _running(command: Sequence[str], first_count: bytes) -> AsyncIterator[Running]:
     """`command` lacks only its port number."""
-    # Python must be free to keep its compiled modules, as it is on a user's machine.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("TOKENSVC_", "PYTHONDONTWRITE"))}
     port, started = free_port(), perf_counter()
     process = subprocess.Popen(
-        [*command, str(port)], env=environment | LITELLM_OFFLINE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+        [*command, str(port)], env=environment() | LITELLM_OFFLINE, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
     )
     try:
         while True:
