@@ -15,6 +15,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, TypeVar
 
+from tokensvc.tokenizing.memory import release_freed_memory
 from tokensvc.tokenizing.vocabularies import Vocabulary
 
 T = TypeVar("T")
@@ -61,6 +62,7 @@ class BulkCounter:
             tokenizer = fastokens.Tokenizer.from_tiktoken(str(ranks), pattern=self._vocabulary.pattern)
             tokenizer.encode_ordinary("Its first text builds tables that no caller should wait for.")
             self._tokenizer = tokenizer
+        release_freed_memory()
 
     def stop(self) -> None:
         """End its threads. The next `run` starts them again."""

@@ -17,6 +17,7 @@ from tokensvc.cancellation import stop_if_cancelled
 from tokensvc.errors import InvalidInputError
 from tokensvc.tokenizing.bulk import BulkCounter
 from tokensvc.tokenizing.hugging_face import token_counter
+from tokensvc.tokenizing.memory import release_freed_memory
 from tokensvc.tokenizing.vocabularies import MAX_TOKENIZER_BYTES, Vocabulary
 
 T = TypeVar("T")
@@ -144,6 +145,7 @@ def load(vocabulary: Vocabulary) -> Engine:
             _loaded[vocabulary] = engine
             if len(_loaded) > _MAX_LOADED:
                 del _loaded[next(iter(_loaded))]
+        release_freed_memory()
     return engine
 
 
