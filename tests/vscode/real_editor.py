@@ -241,6 +241,47 @@ def test_a_responses_gateway_is_added_with_its_key_kept_secret(editor, gateway):
     assert "dummy" not in editor.run("return JSON.stringify(vscode.workspace.getConfiguration('tokensvc'))")
 
 
+def test_local_servers_give_their_served_windows_and_features(editor, gateway):
+    before = editor.run("return vscode.workspace.getConfiguration('tokensvc').get('gateways')")
+    local = [
+        {"name": name, "url": f"{gateway.url}/{name}/v1"} for name in ("ollama", "llama", "studio", "sglang", "copilot")
+    ]
+    own = {"name": "own", "url": f"{gateway.url}/own/v1", "contextWindow": 8192}
+    configure(editor, "gateways", [*before, *local, own])
+    budgets = eventually(lambda: "own/house-model" in (models := editor.models()) and models, 60)
+    features = editor.run(
+        "const models = await vscode.lm.selectChatModels({vendor: 'tokensvc'});"
+        "const features = ({capabilities: c}) => [c.supportsToolCalling, c.supportsImageToText];"
+        "return Object.fromEntries(models.map((each) => [each.id, features(each)]));"
+    )
+
+    assert 2500 < budgets["ollama/qwen3:8b"] <= 4096 - 512
+    for id in ("ollama/tuned:latest", "llama/local.gguf", "studio/local", "sglang/local", "own/house-model"):
+        assert 5000 < budgets[id] <= 8192 - 1024, id
+    assert budgets["ollama/qwen3-coder:480b-cloud"] > 200_000
+    assert [features[id] for id in ("ollama/qwen3:8b", "ollama/tuned:latest", "copilot/plain", "own/gpt-4o")] == [
+        [True, False],
+        [False, True],
+        [True, False],
+        [True, True],
+    ]
+    assert not gateway.loaded
+
+    editor.run(
+        "const [model] = await vscode.lm.selectChatModels({vendor: 'tokensvc', id: 'ollama/qwen3:8b'});"
+        "const modelOptions = {temperature: 0.25, model: 'another', _note: 1};"
+        "const reply = await model.sendRequest([vscode.LanguageModelChatMessage.User('Hello')], {modelOptions});"
+        "for await (const _ of reply.stream);"
+    )
+
+    sent = gateway.calls[-1].body
+    assert (sent["temperature"], sent["model"], "_note" in sent) == (0.25, "qwen3:8b", False)
+    assert gateway.loaded == ["qwen3:8b"]
+    eventually(lambda: 10_000 < editor.models()["ollama/qwen3:8b"] <= 16_384 - 2048, 30)
+    configure(editor, "gateways", before)
+    eventually(lambda: "own/house-model" not in editor.models(), 30)
+
+
 def test_chat_goes_on_with_its_last_budgets_while_the_service_hangs(editor):
     budgets = editor.models()
     [service] = services()

@@ -16,6 +16,25 @@ REFUSALS = {
 }
 MODELS = [{"id": "gpt-4o"}, {"id": "house-model", "max_model_len": 32_000}, {"id": "text-embedding-3-small"}]
 
+TRAINED = {"general.architecture": "qwen3", "qwen3.context_length": 262_144}
+SHOWN = {
+    "qwen3:8b": {"model_info": TRAINED, "capabilities": ["completion", "tools"]},
+    "tuned:latest": {"model_info": TRAINED, "capabilities": ["completion", "vision"], "parameters": "num_ctx  8192"},
+    "qwen3-coder:480b-cloud": {"model_info": TRAINED, "capabilities": ["tools"], "parameters": "num_ctx  8192"},
+}
+LISTINGS = {
+    "/ollama/v1/models": {"data": [{"id": id, "owned_by": "library"} for id in SHOWN]},
+    "/llama/v1/models": {"data": [{"id": "local.gguf", "owned_by": "llamacpp"}]},
+    "/llama/props": {"default_generation_settings": {"n_ctx": 8192}, "modalities": {"vision": False}},
+    "/studio/v1/models": {"data": [{"id": "local", "owned_by": "organization_owner"}]},
+    "/studio/api/v1/models": {
+        "models": [{"key": "local", "loaded_instances": [{"id": "local", "config": {"context_length": 8192}}]}]
+    },
+    "/sglang/v1/models": {"data": [{"id": "local", "owned_by": "sglang", "max_model_len": 100_000}]},
+    "/sglang/server_info": {"max_req_input_len": 7168},
+    "/copilot/v1/models": {"data": [{"id": "plain", "capabilities": {"supports": {"tool_calls": True}}}]},
+}
+
 
 @dataclass
 class ReceivedCall:
@@ -33,7 +52,7 @@ class StandIn(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.calls, self.cache = [], []
+        self.calls, self.cache, self.loaded = [], [], []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
@@ -42,10 +61,17 @@ class _Handler(BaseHTTPRequestHandler):
         pass
 
     def do_GET(self):
-        self._answer(200, {"object": "list", "data": MODELS})
+        if self.path == "/ollama/api/ps":
+            return self._answer(200, {"models": [{"name": id, "context_length": 16_384} for id in self.server.loaded]})
+        return self._answer(200, LISTINGS.get(self.path.partition("?")[0], {"data": MODELS}))
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if self.path == "/ollama/api/show":
+            return self._answer(200, SHOWN[body["model"]])
+        if self.path == "/ollama/api/generate":
+            self.server.loaded.append(body["model"])
+            return self._answer(200, {"done_reason": "load"})
         call = ReceivedCall(self.path, self.headers["authorization"], body, "other", 100)
         self.server.calls.append(call)
         try:

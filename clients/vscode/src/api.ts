@@ -9,6 +9,8 @@ export interface Ask {
   turns: Turn[];
   tools: readonly vscode.LanguageModelChatTool[];
   mustCallTool: boolean;
+  /** More fields for the request, such as `temperature`. */
+  options: object;
 }
 
 export interface Usage {

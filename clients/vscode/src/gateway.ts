@@ -4,6 +4,7 @@ import OpenAI from "openai";
 import type * as vscode from "vscode";
 import type { Api } from "./api.js";
 import { chat } from "./chat.js";
+import { type ListedModel, modelOf, servedModelOf } from "./listing.js";
 import { responses } from "./responses.js";
 
 export interface GatewaySettings {
@@ -14,33 +15,8 @@ export interface GatewaySettings {
   contextWindow?: number;
 }
 
-export interface ListedModel {
-  id: string;
-  name: string;
-  window?: number;
-  maxInput?: number;
-  maxOutput?: number;
-  takesImages: boolean;
-}
-
 const LISTING_TIMEOUT_MS = 10_000;
-// Where OpenRouter, vLLM, llama.cpp, Groq, Mistral, LiteLLM and Copilot's own gateway put these in a listing.
-const WINDOW_PATHS = [
-  "top_provider.context_length",
-  "context_length",
-  "max_model_len",
-  "context_window",
-  "max_context_length",
-  "meta.n_ctx",
-  "capabilities.limits.max_context_window_tokens",
-];
-const INPUT_PATHS = ["max_input_tokens", "capabilities.limits.max_prompt_tokens"];
-const OUTPUT_PATHS = [
-  "top_provider.max_completion_tokens",
-  "max_completion_tokens",
-  "max_output_tokens",
-  "capabilities.limits.max_output_tokens",
-];
+const LOADING_TIMEOUT_MS = 300_000;
 const NOT_FOR_CHAT = /embed|rerank|whisper|tts|dall-e|moderation|transcribe/i;
 
 export class Gateway {
@@ -76,29 +52,40 @@ export class Gateway {
     let listed = this.context.globalState.get<ListedModel[]>(`models ${url}`, []);
     try {
       const page = await (await this.client()).models.list({ timeout: LISTING_TIMEOUT_MS, maxRetries: 0 });
-      listed = page.data.map(modelOf);
+      const ask = (path: string, body?: object) => this.#ask(path, body, LISTING_TIMEOUT_MS);
+      const last = listed;
+      listed = await Promise.all(page.data.map((entry) => servedModelOf(entry, ask)));
+      // A local server soon unloads a model, and most likely loads it with the same window again.
+      for (const model of listed.filter((each) => each.truncates && (each.awaitsLoading || !each.window))) {
+        model.window = last.find((each) => each.id === model.id)?.window ?? model.window;
+      }
       await this.context.globalState.update(`models ${url}`, listed);
     } catch (error) {
       if (!chosen?.length) onError(error);
     }
+    // Ollama lists `name` as `name:latest`.
+    const find = (id: string) => listed.find((model) => model.id === id || model.id === `${id}:latest`);
     const offered = chosen?.length
-      ? chosen.map((id) => listed.find((model) => model.id === id) ?? modelOf({ id }))
+      ? chosen.map((id) => ({ ...(find(id) ?? modelOf({ id })), id }))
       : listed.filter((model) => !NOT_FOR_CHAT.test(model.id));
-    return offered.map((model) => ({ ...model, window: model.window ?? contextWindow }));
+    if (!contextWindow) return offered;
+    return offered.map((model) => ({ ...model, window: contextWindow, maxInput: undefined, awaitsLoading: false }));
   }
-}
 
-function modelOf(entry: { id: string; name?: unknown }): ListedModel {
-  const valueAt = (path: string) =>
-    path.split(".").reduce<unknown>((value, key) => (value as Record<string, unknown> | undefined)?.[key], entry);
-  const size = (paths: string[]) => paths.map((path) => Number(valueAt(path))).find((value) => value >= 1);
-  const modalities = valueAt("architecture.input_modalities");
-  return {
-    id: entry.id,
-    name: typeof entry.name === "string" ? entry.name : entry.id,
-    window: size(WINDOW_PATHS),
-    maxInput: size(INPUT_PATHS),
-    maxOutput: size(OUTPUT_PATHS),
-    takesImages: !Array.isArray(modalities) || modalities.includes("image"),
-  };
+  /** Ollama loads a model for a call with no prompt, and generates nothing. */
+  async load(model: string): Promise<void> {
+    await this.#ask("/api/generate", { model, stream: false }, LOADING_TIMEOUT_MS);
+  }
+
+  async #ask(path: string, body: object | undefined, timeout: number): Promise<unknown> {
+    const url = this.settings.url.replace(/(\/v1)?\/*$/, "") + path;
+    const call = (await this.client()).request({
+      method: body ? "post" : "get",
+      path: url,
+      body,
+      timeout,
+      maxRetries: 0,
+    });
+    return call.catch(() => undefined);
+  }
 }

@@ -4,7 +4,8 @@ import { randomUUID } from "node:crypto";
 import type { Model as CountedModel, TokensvcClient } from "tokensvc";
 import * as vscode from "vscode";
 import type { Ask, Emit, Usage } from "./api.js";
-import type { Gateway, ListedModel } from "./gateway.js";
+import type { Gateway } from "./gateway.js";
+import type { ListedModel } from "./listing.js";
 import type { Service } from "./service.js";
 import type { Status } from "./status.js";
 
@@ -33,6 +34,8 @@ export class Model {
   readonly id: string;
   // Stored edits apply only to the history that they were made for, so all chats can share one conversation.
   readonly #conversation = randomUUID();
+  /** Its first use waits for this, if its window was not yet known. */
+  loading: Promise<void> | undefined;
   #wasRefused = false;
   #lastSent: Sent | undefined;
 
@@ -45,7 +48,7 @@ export class Model {
 
   /** Its last budget, until `refreshBudget` has a newer one. */
   get information(): vscode.LanguageModelChatInformation {
-    const { id, name, takesImages } = this.listed;
+    const { id, name, takesImages, takesTools = true } = this.listed;
     const { maxInputTokens: cap, maxOutputTokens } = this.#limits;
     const last = this.around.memory.get<number>(this.#memoryKey);
     const budget = last ?? (cap ? Math.floor(SHARE_WITHOUT_SERVICE * cap) : UNKNOWN_BUDGET);
@@ -57,8 +60,12 @@ export class Model {
       detail: this.around.gateway.settings.name,
       maxInputTokens: Math.min(budget, cap ?? Infinity),
       maxOutputTokens,
-      capabilities: { toolCalling: true, imageInput: takesImages },
+      capabilities: { toolCalling: takesTools, imageInput: takesImages },
     };
+  }
+
+  load(): Promise<void> {
+    return this.around.gateway.load(this.listed.id);
   }
 
   async refreshBudget(): Promise<void> {
@@ -79,7 +86,7 @@ export class Model {
   async respond(declared: number, ask: Omit<Ask, "model">, emit: Emit, signal: AbortSignal): Promise<void> {
     const { gateway, tokens, service } = this.around;
     const [model, format] = [{ id: this.listed.id, maxInputTokens: declared }, gateway.api.format];
-    const whole = gateway.api.requestFor({ ...ask, model: model.id });
+    const whole = { ...ask.options, ...gateway.api.requestFor({ ...ask, model: model.id }) };
     const client = await gateway.client();
     // Also given for the retry, so that its success leaves the inflation in place, and Copilot summarizes next.
     const sent_at = Date.now();
@@ -103,18 +110,23 @@ export class Model {
       }
     };
 
-    // The editor takes a while to follow a lower limit, and its requests until then would be refused too.
-    const planned = this.#wasRefused && service.isUp ? await this.#planned(model, whole, 1) : undefined;
+    // The editor takes a while to follow a lower limit, and its requests until then would be refused too, or cut.
+    const isAtRisk = this.#wasRefused || this.listed.truncates;
+    const planned = isAtRisk && service.isUp ? await this.#planned(model, whole, 1) : undefined;
     const sent = await send(planned ?? whole, true);
     if (sent.usage) emit(usagePart(sent.usage));
     if (!signal.aborted) void this.#learnFrom(sent, model, sent_at, ask.tools.length > 0);
   }
 
   /** The request as the service would shorten it, if it would. */
-  async #planned(model: CountedModel, request: object, threshold?: number): Promise<object | undefined> {
+  async #planned(
+    model: Exclude<CountedModel, string>,
+    request: object,
+    threshold?: number,
+  ): Promise<object | undefined> {
     const { gateway, tokens, status } = this.around;
     const fields = {
-      model,
+      model: { ...model, ...this.#limits },
       request,
       format: gateway.api.format,
       threshold,

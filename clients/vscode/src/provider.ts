@@ -55,7 +55,7 @@ export class Provider implements vscode.LanguageModelChatProvider, vscode.Dispos
   async provideLanguageModelChatResponse(
     information: vscode.LanguageModelChatInformation,
     messages: readonly vscode.LanguageModelChatRequestMessage[],
-    { tools = [], toolMode }: vscode.ProvideLanguageModelChatResponseOptions,
+    { tools = [], toolMode, modelOptions = {} }: vscode.ProvideLanguageModelChatResponseOptions,
     progress: vscode.Progress<vscode.LanguageModelResponsePart>,
     token: vscode.CancellationToken,
   ): Promise<void> {
@@ -63,6 +63,8 @@ export class Provider implements vscode.LanguageModelChatProvider, vscode.Dispos
       turns: messages.map(turnOf),
       tools,
       mustCallTool: toolMode === vscode.LanguageModelChatToolMode.Required,
+      // Copilot keeps notes of its own there, under names that start with an underscore.
+      options: Object.fromEntries(Object.entries(modelOptions).filter(([name]) => !name.startsWith("_"))),
     };
     const emit = (...parts: vscode.LanguageModelResponsePart[]) => {
       for (const part of parts) progress.report(part);
@@ -70,7 +72,11 @@ export class Provider implements vscode.LanguageModelChatProvider, vscode.Dispos
     const abort = new AbortController();
     const listening = token.onCancellationRequested(() => abort.abort());
     try {
-      await (await this.#model(information)).respond(information.maxInputTokens, ask, emit, abort.signal);
+      const model = await this.#model(information);
+      await model.loading;
+      await model.respond(information.maxInputTokens, ask, emit, abort.signal);
+      // The call has loaded a local model, so now its server states the window.
+      if (model.listed.truncates && !model.listed.window) void this.#listAgain();
     } catch (error) {
       if (!abort.signal.aborted) throw error;
     } finally {
@@ -94,7 +100,17 @@ export class Provider implements vscode.LanguageModelChatProvider, vscode.Dispos
     if (!this.#models.has(id)) await this.provideLanguageModelChatInformation({ silent: true });
     const model = this.#models.get(id);
     if (!model) throw vscode.LanguageModelError.NotFound(`No configured gateway offers ${id}.`);
+    // A model that is in use would be loaded anyway. The window that is assumed until then is too small for an agent.
+    if (model.listed.awaitsLoading) {
+      model.loading ??= model.load().then(() => this.#listAgain());
+    }
     return model;
+  }
+
+  async #listAgain(): Promise<void> {
+    this.#listing = this.#list(true);
+    await this.#listing;
+    this.#changed.fire();
   }
 
   async #list(silent: boolean): Promise<void> {
