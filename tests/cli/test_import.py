@@ -71,14 +71,15 @@ def test_an_id_that_is_only_a_rows_number_hides_no_call(import_log, service):
     assert summary(import_log(exports[0])) == "Read 2 calls: 2 already known."
 
 
-@pytest.mark.parametrize("is_rotated", [False, True])
-def test_calls_are_learned_in_the_order_of_their_times(database, tmp_path, service, is_rotated):
+@pytest.mark.parametrize(("is_rotated", "imports"), [(False, 1), (True, 1), (True, 2)])
+def test_calls_are_learned_in_the_order_of_their_times(database, tmp_path, service, is_rotated, imports):
     calls = [call(300 + day, extra=2500 * (day > 10), timestamp=f"2025-03-{day:02}") for day in range(1, 21)]
     files = {"calls.log": calls[10:], "calls.log.1": calls[:10]} if is_rotated else {"calls.log": calls[::-1]}
     for name, own in files.items():
         (tmp_path / name).write_text(lines(*own))
 
-    run("import", "--database", database, *(tmp_path / name for name in files))
+    for names in [files] if imports == 1 else [[name] for name in files]:
+        run("import", "--database", database, *(tmp_path / name for name in names))
 
     assert service.count(model="gpt-4o", request=chat(1000)).estimate == pytest.approx(3507, abs=20)
 

@@ -20,6 +20,7 @@ from tokensvc.counting.measure import Counts
 from tokensvc.schemas.replies import Drift
 
 _PLAIN_TEXT: Counts = {"text": 1000.0}
+_MAX_LATENESS = 60_000  # milliseconds by which the clocks of replicas may differ
 _TEXT_MIX_FADE = 0.9  # so that the last ten or so reports say what text a route sees
 
 
@@ -141,6 +142,9 @@ class RouteState(Struct, frozen=True):
 
     def _learn_size(self, report: Report, profile: Profile) -> tuple["RouteState", Outcome, int | None]:
         """Predict, judge, learn. The last result is the size that the report proves the gateway to take."""
+        if report.at < self.scorecard.scored_at - _MAX_LATENESS:
+            # An older log must not undo what newer calls have taught. Like a partial one, it teaches no offset.
+            report = replace(report, sample=replace(report.sample, is_partial=True))
         sample, size, client = report.sample, report.prompt_tokens, report.client
         prior, limit = profile.prior(sample.format), self.limit(profile, client, report.at)
         prediction = self.predict(sample, profile, client, limit)
@@ -175,7 +179,7 @@ class RouteState(Struct, frozen=True):
                 client=client,
                 above_route=size / max(of_route.estimate, 1.0) - 1,
             )
-            scorecard = scorecard.with_score(score)
+            scorecard = scorecard.with_score(score, report.at)
         outcome = replace(outcome, accepted=is_accepted, reason=verdict.value or None, drift=drift is not None)
         return replace(state, scorecard=scorecard), outcome, proven_size
 

@@ -38,9 +38,11 @@ class Scorecard(Struct, frozen=True):
     updated_at: int | None = None
     drift: Drift | None = None
     recent: tuple[Score, ...] = ()
+    scored_at: int = 0  # the time of the newest call that has a score
 
-    def with_score(self, score: Score) -> "Scorecard":
-        return structs.replace(self, recent=(*self.recent, score)[-RECENT_REPORTS:])
+    def with_score(self, score: Score, at: int) -> "Scorecard":
+        recent = (*self.recent, score)[-RECENT_REPORTS:]
+        return structs.replace(self, recent=recent, scored_at=max(self.scored_at, at))
 
     def with_report(self, is_believed: bool, drift: Drift | None) -> "Scorecard":
         samples, set_aside = self.samples + is_believed, self.set_aside + (not is_believed)

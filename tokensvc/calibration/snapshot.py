@@ -65,7 +65,9 @@ class Snapshot(Struct, frozen=True):
         if drift is None or (feedback and drift.at >= feedback[0].at):
             drift = state.scorecard.drift
         fragments = replace(self.fragments, weights=state.fragments.weights, changes=self.fragments.changes + 1)
-        scorecard = replace(self.scorecard, drift=drift, recent=state.scorecard.recent)
+        scorecard = replace(
+            self.scorecard, drift=drift, recent=state.scorecard.recent, scored_at=state.scorecard.scored_at
+        )
         return RouteState(learner, self.override, self.limits, fragments, scorecard, state.text_mix)
 
 
