@@ -127,6 +127,7 @@ def test_only_a_single_document_can_be_too_large_to_hold(import_log, monkeypatch
 
     assert whole.exit_code == 1
     assert "has a JSON document of over 200,000 characters at line 1; save one call a line" in whole.stderr
+    assert "line 1 is longer than 200,000 characters; save one call a line" in import_log(json.dumps(calls)).stderr
     assert summary(apart) == "Read 40 calls: 40 accepted."
 
 

@@ -271,6 +271,18 @@ def test_pi(write, import_logs, service):
     assert (first.partial, first.predicted) == (False, pytest.approx(6020, abs=30))
 
 
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [({"role": "assistant", "usage": {"input": "n/a", "output": 5}}, "usage: a token"), ({"role": "novel"}, "role: ")],
+)
+def test_a_pi_message_that_cannot_be_read_is_named(write, database, message, cause):
+    rows = [{"type": "session", "id": "s", "cwd": "/"}, {"type": "message", "timestamp": moment(0), "message": message}]
+
+    result = run("import", "--database", database, write("s.jsonl", rows))
+
+    assert (result.exit_code, f"line 2: {cause}" in result.stderr) == (1, True)
+
+
 def opencode_database(path):
     def reply(size, **fields):
         tokens = {"input": 10, "output": 5, "cache": {"read": size - 10, "write": 0}}

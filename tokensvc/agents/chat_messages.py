@@ -3,7 +3,9 @@
 import json
 from collections.abc import Iterable
 
-from tokensvc.agents.log_reader import Record, count_in
+from tokensvc.agents.log_reader import Record, as_number, count_in
+from tokensvc.errors import InvalidInputError
+from tokensvc.formats.usage_figures import as_count
 
 FORMAT = "openai-chat"
 
@@ -43,7 +45,12 @@ def result_message(call_id: object, output: object) -> Record:
 def usage_of(uncached: object, reads: object, writes: object, output: object) -> Record:
     """The total leaves no doubt that the input figure is without the cache."""
     names = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens", "output_tokens")
-    counts = list(map(count_in, (uncached, reads, writes, output)))
+    figures = (uncached, reads, writes, output)
+    counts = list(map(count_in, figures))
+    if any(each is not None and as_count(as_number(each)) is None for each in figures) or (
+        uncached is None and any(counts)
+    ):
+        raise InvalidInputError("usage", "a token count is missing, or is no whole number")
     return {**dict(zip(names, counts, strict=True)), "total_tokens": sum(counts)}
 
 

@@ -14,6 +14,7 @@ from tokensvc.agents import AGENTS
 from tokensvc.agents.log_reader import LogFile, LogReader, Record
 from tokensvc.errors import InvalidInputError
 from tokensvc.logs.calls import NO_OUTCOME, LoggedCall
+from tokensvc.logs.files import AS_LINES
 from tokensvc.logs.litellm import LiteLLMReader
 from tokensvc.logs.objects import TooLargeError, read_objects, read_other
 from tokensvc.logs.pairs import FeedbackReader, PairReader
@@ -93,6 +94,8 @@ def for_each_call(
         damage = error
     if kind is None and undecided:
         first, fault = undecided[0]
+        if fault.endswith(AS_LINES):
+            raise TooLargeError(name, f"line {first} {fault}")
         detail = "" if fault == NO_OUTCOME else f" (line {first}: {fault})"
         raise NotALogError(name, f"is no log of calls{detail}. {WHAT_IS_READ}")
     if kind and kind.has_other_lines and undecided and undecided[-1][0] == number:

@@ -8,8 +8,10 @@ from pathlib import PureWindowsPath
 from tokensvc.agents import chat_messages as chat
 from tokensvc.agents.log_reader import InSession, LogFile, LogReader, Record, object_at, objects_in
 from tokensvc.agents.log_tree import Tree
+from tokensvc.errors import InvalidInputError
 from tokensvc.schemas.replies import SideCall
 
+_ROLES = ("system", "user", "assistant", "toolResult", "bashExecution", "custom", "hookMessage")
 _SIDE_CALLS: dict[str, SideCall] = {"compaction": "summary", "branch_summary": "summary", "usage": "upkeep"}
 
 
@@ -57,6 +59,8 @@ class PiReader(LogReader):
                 yield self._call(entry, message, context.compacted) | sent | {"usage": usage}
         elif str(entry["type"]) in _SIDE_CALLS and (usage := _usage_in(entry))["total_tokens"]:
             yield self._call(entry, entry if "model" in entry else self._last_reply, False) | {"usage": usage}
+        elif message and message.get("role") not in _ROLES:
+            raise InvalidInputError("role", f"is none of {', '.join(_ROLES)}, so later prompts lack that message")
 
     def _call(self, entry: Record, route: Record, compacted: bool) -> Record:
         """A fork begins with its parent's entries, and names the parent's file, which is `TIME_ID.jsonl`."""
