@@ -57,3 +57,13 @@ def test_loaded_tools_that_a_log_does_not_define_get_a_usual_size_and_a_warning(
     assert "does not define" in three.warnings[-1]
     defined = loading("a", tools=[{"name": "a", "input_schema": {}, "defer_loading": True}])
     assert not any("does not define" in warning for warning in defined.warnings)
+
+
+def test_the_bound_holds_when_a_summary_drops_a_server_tool_that_the_gateway_ignored(service):
+    size = service.count(**ROUTE, request={"input": [QUESTION]}).raw
+    service.report_usage(**ROUTE, request={"input": [QUESTION], "tools": [{"type": "web_search"}]}, prompt_tokens=size)
+
+    summary = {"input": [QUESTION, {"role": "user", "content": "Summarize."}]}
+    count = service.count(**ROUTE, request=summary)
+
+    assert count.tokens >= count.raw > size

@@ -30,5 +30,8 @@ def expected_error(request: Point, base: Point | None, is_anchored: bool, text_s
         return 0.0
     tools = 0.0 if base and base.tools == request.tools else prior.tools_error * request.tools[1]
     hidden = request.hidden_stddev_from(base) if base else request.hidden_stddev
+    if base and base.has_server_tools and not request.has_server_tools:
+        # A gateway that ignores the provider's own tools never added their prompt, so dropping them frees nothing.
+        hidden += max(0.0, (base.raw - base.content) - (request.raw - request.content)) / 2
     noise = noise_at(base.size if base and is_anchored else 0)
     return max(noise, 0.0 if is_same_kind else _NEW_KIND_STDDEV) + hypot(text_stddev, tools, hidden)
