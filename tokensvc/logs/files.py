@@ -7,7 +7,7 @@ import lzma
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from typing import Any, BinaryIO
 
@@ -43,7 +43,7 @@ def read_text(file: BinaryIO, name: str) -> str:
     return text
 
 
-def read_lines(file: BinaryIO, name: str) -> Iterator[tuple[int, str | InvalidInputError]]:
+def read_lines(file: BinaryIO, name: str) -> Generator[tuple[int, str | InvalidInputError]]:
     """Number each line that is not blank, or its fault. A damaged file raises after its good lines."""
     with _opened(file, name) as stream:
         for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_CHARACTERS), ""), 1):

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from io import StringIO
 from itertools import chain
 from pathlib import Path
@@ -24,7 +25,12 @@ class TooLargeError(InvalidInputError):
 
 
 def read_objects(file: BinaryIO, name: str) -> Iterator[Numbered]:
-    lines = files.read_lines(file, name)
+    # After a fault, they must be closed before their file is.
+    with closing(files.read_lines(file, name)) as lines:
+        yield from _objects_in(lines, name)
+
+
+def _objects_in(lines: Iterator[tuple[int, str | InvalidInputError]], name: str) -> Iterator[Numbered]:
     for place, (number, line) in enumerate(lines):
         if isinstance(line, InvalidInputError):
             yield number, line.cause
