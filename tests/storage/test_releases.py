@@ -1,14 +1,19 @@
 """Each file in releases/ is a gzipped SQL dump of what one stored format held. Add files; never change them."""
 
 import gzip
+import json
 import sqlite3
 from contextlib import closing
 from pathlib import Path
 
 import pytest
+from msgspec import msgpack
+from sqlalchemy import text
 
 from tests.prompts import cached_usage, chat, words
 from tokensvc import TokenService
+from tokensvc.storage.connections import database_url, open_engine
+from tokensvc.storage.migrating import migrate
 
 ROUTE = {"model": "gpt-4o", "gateway": "office"}
 
@@ -56,6 +61,24 @@ def test_stored_turns_open_and_their_conversation_goes_on(database, clock):
     assert (turns[3].cache.fall, turns[3].cache.change, conversation.cache_drops) == (9100, None, 2)
     assert (conversation.started_at, conversation.peak_tokens) == (turns[0].at, 9340)
     assert (conversation.unpriced_turns, conversation.cost_usd) == (3, turns[3].cost_usd)
+
+
+def test_older_turns_give_their_conversation_its_start_and_peak_on_any_database(any_database, clock):
+    now, engine = clock.milliseconds, open_engine(database_url(any_database))
+    with engine.begin() as connection:
+        migrate(connection, "0003")
+        row = f"'old', 'home', 'gpt-4o', 2, 50, NULL, 0, {now}, {now}, NULL, NULL, 0, :answered"
+        connection.execute(text(f"INSERT INTO timelines VALUES ({row})"), {"answered": msgpack.encode(None)})
+        for number, size in ((1, {"predicted": 900}), (2, {"prompt_tokens": 50})):
+            turn = json.dumps({"at": now - 9 + number, "model": "gpt-4o", "gateway": "home", **size})
+            connection.execute(text(f"INSERT INTO turns VALUES ('old', {number}, {now}, NULL, :turn)"), {"turn": turn})
+    engine.dispose()
+
+    with TokenService(any_database, clock=clock) as service:
+        found, total = service.get_conversation("old"), service.get_costs(since=now - 7).total
+
+    assert (found.started_at, found.peak_tokens, found.cost_usd, len(found.turns)) == (now - 8, 900, None, 2)
+    assert (total.turns, total.unpriced_turns) == (1, 1)
 
 
 def test_stored_sessions_keep_their_project_parent_and_costs(database, clock):
