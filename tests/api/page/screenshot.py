@@ -43,7 +43,7 @@ def simulate_agent(database):
         for turn in range(1, 57):
             now += 2400 if turn == 19 else random.uniform(20, 90)
             request = chat(*history, seed=seed, system=words(9000), tools=tools[: 20 if turn < 47 else 24])
-            size = service.count(**route, request=request).raw
+            size = service.count(model=route["model"], request=request).raw
             if size > 200_000:
                 error = f"prompt is too long: {size} tokens > 200000 maximum"
                 service.report_error(**route, request=request, error=error)
