@@ -87,3 +87,13 @@ def test_a_long_stream_is_read_in_flat_memory():
 )
 def test_a_path_tells_the_format(path, expected):
     assert read_call_path(path) == expected
+
+
+def test_the_providers_reason_for_a_cache_miss_reaches_the_report():
+    reply = ReplyReader(FORMATS["anthropic"], 200)
+    message = {"usage": {"input_tokens": 9}, "diagnostics": {"cache_miss_reason": {"type": "tools_changed"}}}
+
+    reply.feed(f"data: {json.dumps({'type': 'message_start', 'message': message})}\n\n".encode())
+
+    usage = read_usage(reply.outcome()["usage"])
+    assert (usage.prompt_tokens, usage.miss_reason) == (9, "tools_changed")
