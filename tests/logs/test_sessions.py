@@ -362,6 +362,15 @@ def test_a_deleted_conversation_can_be_imported_again(write, import_logs, servic
     assert service.get_calibration(MODEL, "anthropic").samples == 3
 
 
+def test_importing_under_another_gateway_teaches_it_and_adds_no_turns(write, import_logs, service):
+    log = write("s.jsonl", claude_steps(range(3)))
+
+    import_logs(log)
+    import_logs("--gateway", "office", log)
+
+    assert (family(service), service.get_calibration(MODEL, "office").samples) == ({"s": (3, None)}, 3)
+
+
 def test_a_window_that_an_answer_refutes_is_not_shown(write, import_logs, service):
     rows = claude_steps(range(3))
     rows[3]["message"]["usage"] = {"input_tokens": 331_000}

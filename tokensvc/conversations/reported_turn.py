@@ -50,9 +50,9 @@ class ReportedTurn(Struct, frozen=True):
     is_limit_assumed: bool  # it is only the catalog's figure
 
 
-def call_key(route: tuple[str, str], id: object, was_refused: bool) -> int:
-    """By which a turn is found again."""
-    return as_key(digest_of((*route, str(id), was_refused)))
+def call_key(route: tuple[str, str], agent: str | None, id: object, was_refused: bool) -> int:
+    """By which a turn is found again. An agent's call is the same one under whatever route its log is imported."""
+    return as_key(digest_of((*([agent] if agent else route), str(id), was_refused)))
 
 
 def as_key(digest: bytes) -> int:

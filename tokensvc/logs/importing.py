@@ -74,7 +74,7 @@ class Import:
         for entry in entries:
             if entry.session.agent and entry.conversation and entry.at:
                 sessions[entry.conversation].append(entry)
-        keys = {entry: call_key(entry.route, entry.id, entry.failed) for entry in entries}
+        keys = {entry: call_key(entry.route, entry.session.agent, entry.id, entry.failed) for entry in entries}
         with self._store.database.read() as connection:
             holders = conversations_of(connection, list(keys.values()))
             known = set(_already_learned(connection, entries, lambda entry: keys[entry] in holders))

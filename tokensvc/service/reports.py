@@ -233,7 +233,7 @@ def _turn(call: ReportedCall, sample: Sample, route: Route, outcome: Outcome) ->
         reported_miss=usage.miss_reason,
         cost_usd=_cost(call.outcome, size, route, at) if isinstance(call.outcome, Usage) else None,
     )
-    key = None if id is None else call_key(route.key, id, turn.refused)
+    key = None if id is None else call_key(route.key, turn.agent, id, turn.refused)
     sent = SentTurn(turn, prefix, round(sum(messages.tokens)))
     return ReportedTurn(sent, name, key, now, messages, origin.session, is_limit_assumed)
 
