@@ -10,6 +10,7 @@ from tests.proxy.upstream import Upstream, like_the_provider
 from tests.servers import Server
 from tokensvc import TokenService
 from tokensvc.catalog import Catalog
+from tokensvc.client import TokenClient
 from tokensvc.counting import measure
 from tokensvc.formats import parse_request
 
@@ -80,6 +81,12 @@ def server(tmp_path_factory):
 @pytest.fixture
 def gateway():
     return uuid.uuid4().hex
+
+
+@pytest.fixture
+def tokens(server, gateway):
+    with TokenClient(server.url, gateway=gateway) as tokens:
+        yield tokens
 
 
 @pytest.fixture

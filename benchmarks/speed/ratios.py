@@ -74,7 +74,8 @@ async def conversations(ours: Running, peer: Running) -> AsyncIterator[Ratio]:
         )
 
     history = conversation(0)
-    await seconds_for(ours.port, http_post("/count", {"model": GPT, "messages": history}))
+    for seed in range(4):
+        await seconds_for(ours.port, http_post("/count", {"model": GPT, "messages": conversation(seed)}))
     await asyncio.sleep(_WARM_UP_SECONDS)
     for model in (GPT, CLAUDE):
         theirs, mine = await both(model, lambda round: [*history, *conversation(1000 + round, 1)])

@@ -2,13 +2,6 @@ import pytest
 
 from benchmarks.ports import free_port
 from tests.client.gateways import Gateway
-from tokensvc.client import TokenClient
-
-
-@pytest.fixture
-def tokens(server, gateway):
-    with TokenClient(server.url, gateway=gateway) as tokens:
-        yield tokens
 
 
 @pytest.fixture

@@ -12,16 +12,9 @@ import pytest
 from google import genai
 
 from tests.proxy.upstream import size_of
-from tokensvc.client import TokenClient
 
 MESSAGES = [{"role": "user", "content": "Name three rivers."}]
 BEDROCK_MODEL = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
-
-
-@pytest.fixture
-def tokens(server, gateway):
-    with TokenClient(server.url, gateway=gateway) as tokens:
-        yield tokens
 
 
 def reported(tokens, model):

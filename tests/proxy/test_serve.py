@@ -150,7 +150,7 @@ def test_compressed_bodies_pass_and_teach(proxy, upstream, model, encoding, pack
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("status", [200, 400])
+@pytest.mark.parametrize("status", [pytest.param(200, marks=pytest.mark.soak), 400])
 def test_a_reply_that_unpacks_to_a_gigabyte_passes_without_being_unpacked(tmp_path, upstream, status):
     packer = zlib.compressobj(wbits=31)
     first, next_megabyte = (packer.compress(bytes(2**20)) + packer.flush(zlib.Z_FULL_FLUSH) for _ in range(2))

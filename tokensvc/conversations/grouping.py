@@ -31,6 +31,8 @@ def add_turns(database: Database, connection: Connection, turns: Sequence[Report
 
     Turns of one name that follow each other are stored together, as their conversation's row grows with its history.
     """
+    if turns:
+        stored.wait_for_other_writers(connection)
     for _, group in groupby(turns, key=lambda turn: turn.name or id(turn)):
         together = list(group)
         # Resetting a route forgets its reports' ids, and a log may then be imported again.

@@ -65,6 +65,7 @@ def stored_calls(connection: Connection, id: str) -> list[tuple[int | None, int]
 
 def give_back(connection: Connection, id: str, calls: Collection[int], parent: str) -> None:
     """Take the turns out of a conversation that were only copied from its parent, which was imported later."""
+    stored.wait_for_other_writers(connection)
     earlier = stored.lock_conversation(connection, id)
     kept = [row for row in stored.read_turns(connection, id) if row.call not in calls]
     stored.delete_conversation(connection, id)

@@ -86,8 +86,8 @@ def record(store: Store, calls: Sequence[ReportedCall], keeps_turns: bool = True
         with store.routes.locked(call.caller.key for call in teaching.values()) as (connection, routes):
             for index, call in teaching.items():
                 recorded[index] = _learn(routes[call.caller.key], call, store.inflation)
-            # Conversations are locked in order too. Each one's turns keep theirs.
             turns = {index: each.turn for index, each in recorded.items() if each.turn and keeps_turns}
+            # A conversation's turns are stored quicker side by side. They keep their order.
             order = sorted(turns, key=lambda index: turns[index].name or "")
             added = add_turns(store.database, connection, [turns[index] for index in order])
             for index, stored_turn in zip(order, added, strict=True):

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
-from sqlalchemy import Connection, Row, bindparam, delete, insert, or_, select, update
+from sqlalchemy import Connection, Row, bindparam, delete, func, insert, or_, select, update
 
 from tokensvc.storage.conversation_states import IDLE_MILLISECONDS
 from tokensvc.storage.database import Database
@@ -12,6 +12,7 @@ from tokensvc.storage.tables import conversations, turns
 ConversationRow = Row[Any]
 Values = dict[str, Any]
 
+_POSTGRES_LOCK = 0x7475726E  # "turn"
 _MAX_CANDIDATES = 16
 _MAX_PARAMETERS = 500
 _row = conversations.c
@@ -34,6 +35,15 @@ _ANSWERED = (
 _HOLDERS = select(turns.c.call, turns.c.conversation_id).where(turns.c.call.in_(bindparam("calls", expanding=True)))
 _UPDATE = update(conversations).where(_row.id == bindparam("conversation_id"))
 _ADD_TURN = insert(turns)
+
+
+def wait_for_other_writers(connection: Connection) -> None:
+    """Writers of turns go one at a time, as they always do on SQLite.
+
+    A conversation with no name is only found as it is locked, so two batches cannot lock theirs in the same order.
+    """
+    if connection.dialect.name == "postgresql":
+        connection.execute(select(func.pg_advisory_xact_lock(_POSTGRES_LOCK)))
 
 
 def lock_conversation(connection: Connection, id: str) -> ConversationRow | None:

@@ -20,6 +20,7 @@ from tokensvc.tokenizing.vocabularies import Vocabulary
 
 T = TypeVar("T")
 
+_LOAD_AFTER_CHARACTERS = 1_000_000  # a process that counts less would gain under a tenth of a second
 _LOAD_AFTER_SECONDS = 1.0  # by when a one-shot command has ended
 
 
@@ -27,6 +28,7 @@ class BulkCounter:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
         self._tokenizer: Any = None
+        self._characters = 0
         self._loading: threading.Timer | None = None
         self._thread: ThreadPoolExecutor | None = None
         self._turn = threading.Lock()
@@ -34,7 +36,7 @@ class BulkCounter:
 
     def run(self, work: Callable[[], T]) -> T:
         """Inside `work`, `count` answers if this counter is loaded and free."""
-        if self._tokenizer is None and self._loading is None:
+        if self._tokenizer is None and self._loading is None and self._characters > _LOAD_AFTER_CHARACTERS:
             self._loading = threading.Timer(_LOAD_AFTER_SECONDS, self.load)
             self._loading.daemon = True
             self._loading.start()
@@ -49,6 +51,7 @@ class BulkCounter:
             self._turn.release()
 
     def count(self, text: str) -> int | None:
+        self._characters += len(text)
         return len(self._tokenizer.encode_ordinary(text)) if self._is_inside.get() else None
 
     def load(self) -> None:

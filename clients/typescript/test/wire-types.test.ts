@@ -47,7 +47,8 @@ function typeOf(schema: Schema): string {
   if (!schema.properties) return "Record<string, unknown>";
   const isReply = !/Fields$|^ModelInformation$|^Event$/.test(schema.title ?? "");
   const members = Object.entries(schema.properties).map(([name, member]) => {
-    const isAlwaysSent = schema.required?.includes(name) || (isReply && !SOMETIMES_SENT.includes(`${schema.title}.${name}`));
+    const isAlwaysSent =
+      schema.required?.includes(name) || (isReply && !SOMETIMES_SENT.includes(`${schema.title}.${name}`));
     return `${name}${isAlwaysSent ? "" : "?"}: ${typeOf(member)}`;
   });
   return `{ ${members.join("; ")} }`;
