@@ -18,7 +18,7 @@ BEDROCK_MODEL = "us.anthropic.claude-sonnet-4-5-20250929-v1:0"
 
 
 def reported(tokens, model):
-    tokens.flush()
+    assert tokens.flush(60)
     return [each.reported for each in tokens.get_calibration(model).observations]
 
 
