@@ -129,3 +129,32 @@ print(threading.active_count(), len(psutil.Process().children()))
     ran = subprocess.run([sys.executable, "-W", "error", script], capture_output=True, text=True, check=False)
 
     assert (ran.stdout, ran.stderr) == ("10 1\n1 0\n", "")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only there is a fork without exec usual")
+def test_long_text_is_counted_in_a_forked_child_and_while_python_exits(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("""
+import atexit, os, signal
+from tokensvc import TokenService
+from tokensvc.catalog import Catalog
+from tokensvc.tokenizing import engines
+
+def count(service, word):
+    print(service.count(model="gpt-4o", text=word * 20_000).raw, flush=True)
+
+engines.load(Catalog().profile("gpt-4o").vocabulary).bulk.load()
+service = TokenService(":memory:")
+count(service, " one")
+if os.fork() == 0:
+    signal.alarm(30)
+    with TokenService(":memory:") as own:
+        count(own, " two")
+    os._exit(0)
+os.wait()
+atexit.register(count, service, " three")
+""")
+
+    ran = subprocess.run([sys.executable, script], capture_output=True, text=True, check=False)
+
+    assert ran.stdout.split() == ["20000"] * 3, ran.stderr

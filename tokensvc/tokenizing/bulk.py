@@ -8,7 +8,7 @@ import gzip
 import os
 import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import ContextVar, copy_context
 from pathlib import Path
@@ -27,6 +27,7 @@ _LOAD_AFTER_SECONDS = 1.0  # by when a one-shot command has ended
 class BulkCounter:
     def __init__(self, vocabulary: Vocabulary) -> None:
         self._vocabulary = vocabulary
+        self._process = os.getpid()
         self._tokenizer: Any = None
         self._characters = 0
         self._loading: threading.Timer | None = None
@@ -36,19 +37,13 @@ class BulkCounter:
 
     def run(self, work: Callable[[], T]) -> T:
         """Inside `work`, `count` answers if this counter is loaded and free."""
-        if self._tokenizer is None and self._loading is None and self._characters > _LOAD_AFTER_CHARACTERS:
-            self._loading = threading.Timer(_LOAD_AFTER_SECONDS, self.load)
-            self._loading.daemon = True
-            self._loading.start()
-        if self._tokenizer is None or not self._turn.acquire(blocking=False):
-            return work()
-        try:
-            self._thread = self._thread or ThreadPoolExecutor(1, "tokensvc-bulk")
-            context = copy_context()
-            context.run(self._is_inside.set, True)
-            return self._thread.submit(context.run, work).result()
-        finally:
-            self._turn.release()
+        if not self._is_forked and self._turn.acquire(blocking=False):
+            try:
+                if running := self._start(work):
+                    return running.result()
+            finally:
+                self._turn.release()
+        return work()
 
     def count(self, text: str) -> int | None:
         self._characters += len(text)
@@ -69,6 +64,8 @@ class BulkCounter:
 
     def stop(self) -> None:
         """End its threads. The next `run` starts them again."""
+        if self._is_forked:
+            return
         with self._turn:
             loading, thread, self._loading, self._thread = self._loading, self._thread, None, None
         if loading:
@@ -76,3 +73,23 @@ class BulkCounter:
             loading.join()
         if thread:
             thread.shutdown()
+
+    @property
+    def _is_forked(self) -> bool:
+        """A forked child has none of the threads, so it would wait for them for ever."""
+        return os.getpid() != self._process
+
+    def _start(self, work: Callable[[], T]) -> Future[T] | None:
+        """Hand the work to the counter's thread. None if the caller must do it."""
+        with suppress(RuntimeError):  # once Python is exiting, it starts no thread and takes no work
+            if self._tokenizer is not None:
+                self._thread = self._thread or ThreadPoolExecutor(1, "tokensvc-bulk")
+                context = copy_context()
+                context.run(self._is_inside.set, True)
+                return self._thread.submit(context.run, work)
+            if self._loading is None and self._characters > _LOAD_AFTER_CHARACTERS:
+                loading = threading.Timer(_LOAD_AFTER_SECONDS, self.load)
+                loading.daemon = True
+                loading.start()
+                self._loading = loading
+        return None
