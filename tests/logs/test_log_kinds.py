@@ -169,6 +169,33 @@ def test_a_bad_claude_code_call_is_named_by_its_own_line(database, saved):
     assert "line 2: model: is required" in result.output
 
 
+@pytest.mark.parametrize("last", [b'{"uuid": "3', b'{"uuid": "\xc3'])
+@pytest.mark.parametrize("line_end", [b"", b"\n"])
+def test_a_sessions_broken_last_line_is_named_unless_it_is_still_being_written(database, saved, last, line_end):
+    log = lines(event("1", None, ASK), event("2", "1", "Done", "m1", 100)).encode() + last + line_end
+
+    result = run("import", "--database", database, saved(log))
+
+    assert (result.exit_code, "line 3: is not valid" in result.stderr) == (len(line_end), bool(line_end))
+    assert "1 call: 1 accepted" in result.stdout
+
+
+@pytest.mark.parametrize("is_last", [False, True])
+def test_a_broken_span_that_hides_later_ones_is_named(database, saved, is_last):
+    attributes = {
+        "gen_ai.operation.name": "chat",
+        "gen_ai.request.model": "gpt-4o",
+        "gen_ai.input.messages": json.dumps([{"role": "user", "parts": [{"type": "text", "content": ASK}]}]),
+        "gen_ai.usage.input_tokens": 57,
+    }
+    span = json.dumps({"name": "chat", "attributes": attributes}, indent=4) + "\n"
+
+    result = run("import", "--database", database, saved(span + span[:-80] + ("" if is_last else f"\n{span}")))
+
+    assert (result.exit_code, "nothing after it was read" in result.stderr) == (int(not is_last), not is_last)
+    assert "1 call: 1 accepted" in result.stdout
+
+
 @pytest.mark.parametrize("is_one_document", [False, True])
 def test_a_gemini_cli_message_of_an_unknown_type_is_named(database, saved, is_one_document):
     header = {"sessionId": "s", "projectHash": "p"}

@@ -9,7 +9,7 @@ import sys
 import zlib
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import filetype
 
@@ -33,6 +33,12 @@ _BAD_BYTE = re.compile("[\udc80-\udcff]")
 _NOT_UTF_8 = "is not valid UTF-8; save the file as UTF-8"
 
 
+class Line(NamedTuple):
+    number: int
+    text: str | InvalidInputError
+    is_ended: bool = True  # a last line with no line end may still be being written
+
+
 def read_text(file: BinaryIO, name: str) -> str:
     """Line ends are kept as they are, because they count."""
     with _opened(file, name) as stream:
@@ -43,22 +49,21 @@ def read_text(file: BinaryIO, name: str) -> str:
     return text
 
 
-def read_lines(file: BinaryIO, name: str) -> Generator[tuple[int, str | InvalidInputError]]:
+def read_lines(file: BinaryIO, name: str) -> Generator[Line]:
     """Number each line that is not blank, or its fault. A damaged file raises after its good lines."""
     with _opened(file, name) as stream:
         for number, line in enumerate(iter(lambda: stream.readline(MAX_LINE_CHARACTERS), ""), 1):
+            is_ended = line.endswith(("\n", "\r"))
             if _is_unfinished(line):
                 while _is_unfinished(stream.readline(MAX_LINE_CHARACTERS)):
                     pass
-                yield (
-                    number,
-                    InvalidInputError("line", f"is longer than {MAX_LINE_CHARACTERS:,} characters; {AS_LINES}"),
-                )
+                too_long = f"is longer than {MAX_LINE_CHARACTERS:,} characters; {AS_LINES}"
+                yield Line(number, InvalidInputError("line", too_long))
             elif not line.isascii() and _BAD_BYTE.search(line):
-                yield number, InvalidInputError("line", _NOT_UTF_8)
+                yield Line(number, InvalidInputError("line", _NOT_UTF_8), is_ended)
             # Files that were joined have a byte order mark at each seam.
             elif line := line.lstrip("\ufeff").strip():
-                yield number, line
+                yield Line(number, line, is_ended)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from tokensvc.errors import InvalidInputError
 from tokensvc.logs.calls import NO_OUTCOME, LoggedCall
 from tokensvc.logs.files import AS_LINES
 from tokensvc.logs.litellm import LiteLLMReader
-from tokensvc.logs.objects import TooLargeError, read_objects, read_other
+from tokensvc.logs.objects import HalfWritten, TooLargeError, read_objects, read_other
 from tokensvc.logs.pairs import FeedbackReader, PairReader
 from tokensvc.logs.spans import SpanReader
 
@@ -71,7 +71,7 @@ def for_each_call(
     # Whether a line is bad, or only none of ours, depends on the kind of file, which a later line may show.
     undecided: list[tuple[int, str]] = []
     kind: LogReader | None = None
-    number, damage = 0, None
+    damage = None
 
     def decided() -> Iterator[LineProblem]:
         yield from (each for each in undecided if kind and not (kind.has_other_lines and each[1] == NO_OUTCOME))
@@ -94,11 +94,11 @@ def for_each_call(
         damage = error
     if kind is None and undecided:
         first, fault = undecided[0]
-        if fault.endswith(AS_LINES):
+        if AS_LINES in fault:
             raise TooLargeError(name, f"line {first} {fault}")
         detail = "" if fault == NO_OUTCOME else f" (line {first}: {fault})"
         raise NotALogError(name, f"is no log of calls{detail}. {WHAT_IS_READ}")
-    if kind and kind.has_other_lines and undecided and undecided[-1][0] == number:
+    if kind and kind.has_other_lines and undecided and isinstance(undecided[-1][1], HalfWritten):
         undecided.pop()
     yield from decided()
     for reader in readers:

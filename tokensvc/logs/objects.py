@@ -12,16 +12,22 @@ from typing import Any, BinaryIO
 from tokensvc.agents.log_reader import Record
 from tokensvc.errors import InvalidInputError
 from tokensvc.logs import files
+from tokensvc.logs.files import Line
 
 Numbered = tuple[int, Record | str]
 """An object with its line's number, or else what is wrong there."""
 
 _SPACE = re.compile(r"\s*")
 _FIRST_TRY_CHARACTERS = 2**16
+_REST_IS_LOST = "nothing after it was read"
 
 
 class TooLargeError(InvalidInputError):
     """It may well be a log, so it is never passed over as a file of another kind."""
+
+
+class HalfWritten(str):
+    """A fault at the very end of a file, which its writer may yet mend."""
 
 
 def read_objects(file: BinaryIO, name: str) -> Iterator[Numbered]:
@@ -30,17 +36,17 @@ def read_objects(file: BinaryIO, name: str) -> Iterator[Numbered]:
         yield from _objects_in(lines, name)
 
 
-def _objects_in(lines: Iterator[tuple[int, str | InvalidInputError]], name: str) -> Iterator[Numbered]:
-    for place, (number, line) in enumerate(lines):
+def _objects_in(lines: Iterator[Line], name: str) -> Iterator[Numbered]:
+    for place, (number, line, is_ended) in enumerate(lines):
         if isinstance(line, InvalidInputError):
-            yield number, line.cause
+            yield number, line.cause if is_ended else HalfWritten(line.cause)
         elif place == 0 and (line in ("{", "[{") or (line.startswith("[") and not line.endswith("]"))):
-            yield from _documents(chain([(number, line)], lines), name)
+            yield from _documents(chain([Line(number, line, is_ended)], lines), name)
         else:
             try:
                 yield from ((number, each) for each in _as_objects(json.loads(line)))
             except (ValueError, RecursionError, MemoryError) as error:
-                yield number, _fault(error)
+                yield number, _fault(error) if is_ended else HalfWritten(_fault(error))
 
 
 def read_other(path: Path) -> Iterator[Record]:
@@ -52,13 +58,15 @@ def read_other(path: Path) -> Iterator[Record]:
         return
 
 
-def _documents(lines: Iterable[tuple[int, str | InvalidInputError]], name: str) -> Iterator[Numbered]:
+def _documents(lines: Iterable[Line], name: str) -> Iterator[Numbered]:
     """One document is held at a time. Each try to finish it waits for twice the text of the try before."""
     held, first, last, next_try = StringIO(), 1, 1, _FIRST_TRY_CHARACTERS
-    for number, line in chain(lines, [(0, "")]):
+    open_line = None
+    for number, line, is_ended in chain(lines, [Line(0, "")]):
         if isinstance(line, InvalidInputError):
-            yield number, line.cause
+            yield number, f"{line.cause}; {_REST_IS_LOST}" if is_ended else HalfWritten(line.cause)
             return
+        open_line = open_line if is_ended else number
         held.write("\n" * (number - last) + line)
         last, is_end = number, not line
         if held.tell() < min(next_try, files.MAX_LINE_CHARACTERS) and not is_end:
@@ -72,7 +80,8 @@ def _documents(lines: Iterable[tuple[int, str | InvalidInputError]], name: str) 
                 place = getattr(error, "pos", start)
                 if place == len(text) and not is_end:
                     break
-                yield first + text.count("\n", start, place), _fault(error)
+                at, fault = first + text.count("\n", start, place), _fault(error)
+                yield at, HalfWritten(fault) if place == len(text) or at == open_line else f"{fault}; {_REST_IS_LOST}"
                 return
             yield from ((first, each) for each in _as_objects(value))
             first += text.count("\n", start, end)
