@@ -89,6 +89,19 @@ def test_a_copy_leaves_its_parent_its_turns_in_any_order(write, import_logs, ser
     assert service.get_costs().total.turns == 6
 
 
+def test_a_fork_of_a_session_that_was_reported_live_adds_only_its_own_calls(write, import_logs, service):
+    copied = claude_steps(range(4), "t")
+    for step, row in enumerate(copied[1::2]):
+        sent_at = round(START.timestamp() + 10 * step) * 1000
+        service.report_usage(model=MODEL, raw=100, usage=row["message"]["usage"], conversation="s", sent_at=sent_at)
+    opening = {"type": "queue-operation", "sessionId": "t", "timestamp": moment(50)}
+    write("t.jsonl", [opening, *copied, *claude_steps((6, 7), "t", "b", copied[-1]["uuid"])])
+
+    assert "6 calls: 4 already known, 2 accepted" in import_logs()
+    assert "6 calls: 6 already known" in import_logs()
+    assert family(service) == {"s": (4, None), "t": (2, "s")}
+
+
 def test_a_subagent_is_found_under_its_parent_and_shares_its_gateway(write, import_logs, service):
     write(
         "s.jsonl", [{"type": "api-request-route", "provider": "customEndpoint", "sessionId": "s"}, *claude_steps([0])]

@@ -22,6 +22,7 @@ class Sighting(NamedTuple):
     conversation: str
     size: int | None
     agent: str | None
+    is_copy: bool  # a fork repeats it, so the proxy saw it in another session
 
 
 def seen_before(connection: Connection, calls: Sequence[Sighting], own: Collection[int]) -> Iterator[str | None]:
@@ -46,7 +47,7 @@ def seen_before(connection: Connection, calls: Sequence[Sighting], own: Collecti
     for call in calls:
         alike = candidates[call.size]
         start, end = (bisect_left(alike, (call.at + side * _MAX_TIME_APART,)) for side in (-1, 1))
-        near = (each for each in alike[start:end] if each[1] == call.conversation or not each[2])
+        near = (each for each in alike[start:end] if call.is_copy or each[1] == call.conversation or not each[2])
         if found := min(near, key=lambda each: abs(each[0] - call.at), default=None):
             alike.remove(found)
         yield found[1] if found else None

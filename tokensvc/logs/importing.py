@@ -94,7 +94,10 @@ class Import:
                 proxied = _proxied(connection, name, new, holders)
                 known |= proxied.keys()
                 session = own[0].session
-                for holder in dict.fromkeys(proxied.values()):
+                makers = [holder for entry, holder in proxied.items() if entry.is_copy and holder != name]
+                if makers and not session.parent:
+                    session = own[-1].session = replace(own[-1].session, parent=makers[-1])
+                for holder in dict.fromkeys(each for each in proxied.values() if each not in makers):
                     stored_as.setdefault(name, holder)
                     parent = stored_as.get(session.parent, session.parent)
                     imported.describe(connection, holder, replace(session, parent=parent))
@@ -124,7 +127,9 @@ def _already_learned(
 
 def _proxied(connection: Connection, name: str, entries: list[Entry], own: Collection[int]) -> dict[Entry, str]:
     """The calls that went through the proxy, each with the conversation that it is in."""
-    sightings = [Sighting(entry.at or 0, name, next(iter(entry.sizes), None), entry.session.agent) for entry in entries]
+    sightings = [
+        Sighting(each.at or 0, name, next(iter(each.sizes), None), each.session.agent, each.is_copy) for each in entries
+    ]
     holders = zip(entries, imported.seen_before(connection, sightings, own), strict=True)
     return {entry: holder for entry, holder in holders if holder}
 
