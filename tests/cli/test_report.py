@@ -68,6 +68,17 @@ def test_an_empty_database_says_how_to_begin(report):
     assert report("--json") == '{"calibrations":[]}\n'
 
 
+def test_calls_of_unknown_price_are_not_shown_as_free(service, report):
+    local = {"model": "qwen3:8b", "raw": 9000, "conversation": "task"}
+    service.report_usage(**local, prompt_tokens=9000)
+    service.report_error(**local, error="prompt is too long: 70000 tokens > 64000 maximum")
+    assert "2 calls had 0 cache misses. No price is known" in report("--costs")
+
+    service.report_usage(model="gpt-4o", raw=40_000, prompt_tokens=40_000, conversation="other")
+    assert "2 calls cost $0.10 at list prices" in report("--costs")
+    assert "That leaves out 1 call of unknown price." in report("--costs")
+
+
 def test_conversations_come_in_every_form(service, report):
     assert "No conversation" in report("--conversations")
     for reads in (9000, 0):

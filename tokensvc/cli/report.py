@@ -128,7 +128,7 @@ def _report_conversations(
         rows = (row for each in found for row in _family_rows(each, by_parent))
         print_table(_CONVERSATION_HEADER, rows, _CONVERSATION_WORDS, _CONVERSATION_SPARE)
     elif gateway or any(wanted.values()):
-        click.echo("No conversation of the last 30 days matches.")
+        click.echo("No conversation matches.")
     else:
         click.echo(f"No conversation has had a report in the last 30 days. {_FIRST_STEPS}")
 
@@ -177,7 +177,7 @@ def _print_costs(costs: Costs, max_rows: int | None) -> None:
     if total.cost_usd is None:
         click.echo(f"{plural(total.turns, 'call')} had {misses}. No price is known for them.")
     else:
-        spent = f"{plural(total.turns, 'call')} cost {_dollars(total.cost_usd)} at list prices"
+        spent = f"{plural(total.turns - total.unpriced_turns, 'call')} cost {_dollars(total.cost_usd)} at list prices"
         unpriced = f" That leaves out {plural(total.unpriced_turns, 'call')} of unknown price." * bool(
             total.unpriced_turns
         )

@@ -68,11 +68,13 @@ def get_costs(database: Database, gateway: str | None, given: Mapping[str, Any],
 
 
 def _added_up(name: Any, groups: list[Any]) -> Cost:
-    priced = [group for group in groups if group.cost_usd is not None]
+    unpriced_turns = sum(group.turns - group.priced_turns for group in groups)
+    # A refusal costs nothing, which does not make the unpriced calls beside it free.
+    priced = [group for group in groups if group.cost_usd or (group.cost_usd == 0 and not unpriced_turns)]
     return Cost(
         name=name,
         turns=sum(group.turns for group in groups),
-        unpriced_turns=sum(group.turns - group.priced_turns for group in groups),
+        unpriced_turns=unpriced_turns,
         cache_misses=sum(group.turns for group in groups if group.miss_cause),
         cost_usd=sum(group.cost_usd for group in priced) if priced else None,
         wasted_usd=sum(group.wasted_usd or 0.0 for group in priced) if priced else None,

@@ -8,7 +8,7 @@ import { card, causeName, conversationsLink, figures, heading, name, table } fro
 export async function costsPage() {
   const costs = await getCosts({ utc_offset: -new Date().getTimezoneOffset() });
   const { turns, cache_misses: misses, unpriced_turns: unpriced, cost_usd: cost, wasted_usd: wasted } = costs.total;
-  const note = "Of the conversations of the last 30 days, at list prices. Your bill may differ.";
+  const note = "Of the calls that were reported or imported in the last 30 days, at list prices. Your bill may differ.";
   const filtered = (key) => (each) =>
     each.name == null ? "Unknown" : html("a", { href: conversationsLink({ [key]: each.name }) }, name(each.name));
   const dayLink = (each) => html("a", { href: conversationsLink({ day: each.name }) }, day(dateOf(each.name)));

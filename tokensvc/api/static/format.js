@@ -5,6 +5,7 @@ const COMPACT = new Intl.NumberFormat("en", { notation: "compact", maximumSignif
 const DATE = { month: "short", day: "numeric" };
 const TIME = { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
 const DAY = new Intl.DateTimeFormat("en", DATE);
+const OLD_DAY = new Intl.DateTimeFormat("en", { ...DATE, year: "numeric" });
 const MOMENT = new Intl.DateTimeFormat("en", { ...DATE, ...TIME });
 const OLD_MOMENT = new Intl.DateTimeFormat("en", { ...DATE, ...TIME, year: "numeric" });
 
@@ -14,9 +15,9 @@ export const percent = (share, digits = 1) => (share == null ? NONE : `${(100 * 
 export const signed = (value, format = whole) => (value > 0 ? "+" : value < 0 ? "−" : "") + format(Math.abs(value));
 export const dollars = (amount) => (amount == null ? NONE : `$${amount.toFixed(amount > 0 && amount < 0.1 ? 3 : 2)}`);
 export const factor = (value) => `×${value.toFixed(3)}`;
-export const day = (milliseconds) => DAY.format(milliseconds);
-export const moment = (milliseconds) =>
-  (new Date(milliseconds).getFullYear() === new Date().getFullYear() ? MOMENT : OLD_MOMENT).format(milliseconds);
+const isThisYear = (milliseconds) => new Date(milliseconds).getFullYear() === new Date().getFullYear();
+export const day = (milliseconds) => (isThisYear(milliseconds) ? DAY : OLD_DAY).format(milliseconds);
+export const moment = (milliseconds) => (isThisYear(milliseconds) ? MOMENT : OLD_MOMENT).format(milliseconds);
 /** When a day such as `2025-03-04`, or one some days later, begins here. */
 export function dateOf(text, daysLater = 0) {
   const [year, month, date] = text.split("-").map(Number);
