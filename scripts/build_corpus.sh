@@ -61,6 +61,8 @@ for name in django/db/models django/forms sympy/core sympy/matrices sphinx/ext b
     find "$folder" -type f | head -c 6000 >"$out-find"
     grep -rn --include='*.py' 'raise \|def get' "$folder" | head -c 20000 >"$out-grep"
     cat "$folder"/[b-e]*.py | nl -ba | head -c 20000 >"$out-numbered"
+    cat "$folder"/[f-m]*.py | nl -ba -w1 | head -c 20000 >"$out-read"
+    cat "$folder"/[b-e]*.py | od -An -tu4 | tr -s ' ' | head -c 6000 >"$out-numbers"
     sed 's/self/this/' "$folder"/[b-e]*.py | git diff --no-index <(cat "$folder"/[b-e]*.py) - | head -c 20000 >"$out-diff"
 done
 for name in json csv argparse decimal; do

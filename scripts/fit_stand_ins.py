@@ -3,7 +3,7 @@
     scripts/build_corpus.sh CORPUS
     python -m scripts.fit_stand_ins CORPUS
 
-Every tokenizer in `tokensvc tokenizers list` must be installed.
+Every tokenizer in `tokensvc tokenizers list` must be installed, or with `--only` those that it names.
 """
 
 import argparse
@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from scipy.optimize import lsq_linear
 
 from tokensvc.catalog.families import UNKNOWN_FAMILY
-from tokensvc.catalog.fitted import STAND_INS_FILE, StandIn
+from tokensvc.catalog.fitted import STAND_INS_FILE, StandIn, stand_ins
 from tokensvc.counting.features import TEXT_TRAITS
 from tokensvc.counting.traits import add_traits
 from tokensvc.tokenizing import engines
@@ -67,15 +67,17 @@ def fit_slopes(features: Array, truth: Array, weights: Array, least: float) -> t
     return slopes, relative @ slopes - 1
 
 
-def fit_stand_ins(corpus: Path) -> dict[str, StandIn]:
+def fit_stand_ins(corpus: Path, only: list[str]) -> dict[str, StandIn]:
     kinds, texts = map(list, zip(*read_samples(corpus), strict=True))
     sizes = Counter(kinds)
     weights = np.array([sizes[kind] ** -0.5 for kind in kinds])
     traits = np.array([traits_of(text) for text in texts])
-    counts = {name: count_all(name, texts) for name, known in known_vocabularies().items() if not known.resembles}
-    # A model that nobody knows is most likely to have a tokenizer like those of the open-weight families.
-    counts[UNKNOWN_FAMILY] = np.median([counts[name] for name in OPEN_WEIGHT], axis=0)
-    spread = float(np.std([counts[name] / counts[UNKNOWN_FAMILY] for name in (*OPEN_WEIGHT, "gemma3")]))
+    names = only or [name for name, known in known_vocabularies().items() if not known.resembles]
+    counts, spread = {name: count_all(name, texts) for name in dict.fromkeys([*BUILT_IN, *names])}, 0.0
+    if not only:
+        # A model that nobody knows is most likely to have a tokenizer like those of the open-weight families.
+        counts[UNKNOWN_FAMILY] = np.median([counts[name] for name in OPEN_WEIGHT], axis=0)
+        spread = float(np.std([counts[name] / counts[UNKNOWN_FAMILY] for name in (*OPEN_WEIGHT, "gemma3")]))
     fitted = {}
     for name in [name for name in counts if name not in BUILT_IN]:
         candidates = BUILT_IN[:1] if name == UNKNOWN_FAMILY else BUILT_IN
@@ -102,8 +104,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("corpus", type=Path)
     parser.add_argument("--out", type=Path, default=STAND_INS_FILE)
+    parser.add_argument("--only", nargs="+", default=[], metavar="NAME", help="leave the other stand-ins as they are")
     arguments = parser.parse_args()
-    fitted = fit_stand_ins(arguments.corpus)
+    fitted = (stand_ins() if arguments.only else {}) | fit_stand_ins(arguments.corpus, arguments.only)
     arguments.out.write_bytes(msgspec.json.format(msgspec.json.encode(fitted)) + b"\n")
 
 

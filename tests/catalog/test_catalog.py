@@ -44,7 +44,7 @@ from tokensvc.errors import InvalidInputError
         ("opus", "claude-opus-5", 1_000_000),
         ("~openai/gpt-latest", "gpt-5.6", 1_050_000),
         ("gpt-mini-latest", "gpt-5.4", 400_000),
-        ("kimi-latest", "kimi-k2.5", 1_048_576),
+        ("kimi-latest", "kimi-k3", 1_048_576),
         ("claude-sonnet-4[1m]", "claude-4", 1_000_000),
         ("us.anthropic.claude-sonnet-4-5-20250929-v1:0[1M]", "claude-4.5", 1_000_000),
         ("claude-sonnet-4.5-1m", "claude-4.5", 1_000_000),
@@ -138,10 +138,10 @@ def test_a_difference_from_litellm_without_a_note_is_not_settled():
 
 
 def test_a_related_vocabulary_only_stands_in(service, fetched):
-    write_tokenizer(fetched / "qwen")
-    older, newer = (service.count(model=model, text="xyz") for model in ("qwen3-8b", "qwen3.5-9b"))
-    assert (older.basis, newer.basis, newer.tokens) == ("exact", "prior", 3)
-    assert "fetch qwen3.5" in newer.warnings[0]
+    write_tokenizer(fetched / "tekken")
+    own, related = (service.count(model=model, text="xyz") for model in ("mistral-nemo", "nemotron-3-nano"))
+    assert (own.basis, related.basis, related.tokens) == ("exact", "prior", 3)
+    assert "fetch nemotron" in related.warnings[0]
 
 
 def test_unknown_models_and_stand_ins_warn(catalog):

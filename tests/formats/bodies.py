@@ -25,7 +25,11 @@ def picture(width=1000, height=1000):
 def _chat(id, args, output):
     function = {"name": "read_file", "arguments": json.dumps(args)}
     return [
-        {"role": "assistant", "content": "Looking.", "tool_calls": [{"id": id, "function": function}]},
+        {
+            "role": "assistant",
+            "content": "Looking.",
+            "tool_calls": [{"id": id, "type": "function", "function": function}],
+        },
         {"role": "tool", "tool_call_id": id, "content": output},
     ]
 
@@ -49,6 +53,13 @@ def _gemini(id, args, output):
     return [
         {"role": "model", "parts": [{"functionCall": {"id": id, "name": "read_file", "args": args}}]},
         {"role": "user", "parts": [{"functionResponse": result}]},
+    ]
+
+
+def _interactions(id, args, output):
+    return [
+        {"type": "function_call", "id": id, "name": "read_file", "arguments": args},
+        {"type": "function_result", "call_id": id, "name": "read_file", "result": [{"type": "text", "text": output}]},
     ]
 
 
@@ -115,7 +126,7 @@ SHAPES = {
     "openai-responses": (
         "openai-responses",
         "input",
-        {"instructions": SYSTEM, "tools": [_FUNCTION]},
+        {"instructions": SYSTEM, "tools": [{"type": "function", **_FUNCTION}]},
         [_PLAIN],
         _responses,
     ),
@@ -139,6 +150,13 @@ SHAPES = {
         {"config": {"system_instruction": [SYSTEM], "tools": _GEMINI_TOOLS}},
         [_GEMINI_TASK],
         _gemini,
+    ),
+    "gemini-interactions": (
+        "gemini-interactions",
+        "input",
+        {"system_instruction": SYSTEM, "tools": [{"type": "function", **_FUNCTION}]},
+        [{"type": "user_input", "content": [{"type": "text", "text": TASK}]}],
+        _interactions,
     ),
     "vscode": (
         "vscode",

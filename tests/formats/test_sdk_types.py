@@ -52,6 +52,8 @@ def objects(kind, within):
         hints = {name: field.annotation for name, field in kind.model_fields.items()}
         required = [name for name, field in kind.model_fields.items() if field.is_required()]
     values = {name: samples(hint, within) for name, hint in hints.items()}
+    if kind is genai.VideoMetadata:  # its strings are durations
+        values |= {"start_offset": ["1s"], "end_offset": ["2s"]}
     least = {name: values[name][0] for name in (*required, "type", "input") if values.get(name)}
     return [least | {name: value} for name in values for value in values[name]] or [least]
 

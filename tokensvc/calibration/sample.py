@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from tokensvc.catalog import Profile
-from tokensvc.counting.measure import MEASURE_VERSION, RECOUNTED_CALLS, Block, Counts, Measure
+from tokensvc.counting.measure import MEASURE_VERSION, RECOUNTED, Block, Counts, Measure
 from tokensvc.formats import Format
 
 _MODULUS = 2**61 - 1
@@ -76,9 +76,11 @@ class Sample(Struct, frozen=True, omit_defaults=True, gc=False):
 
     def was_measured_with(self, profile: Profile) -> bool:
         """The first release stored no tokenizer version."""
-        was_recounted = "calls" in self.counts and profile.rules.template.startswith(RECOUNTED_CALLS)
+        changed = tuple(name for version, names in RECOUNTED.items() if version > self.version for name in names)
+        was_recounted = "calls" in self.counts and profile.rules.template.startswith(changed)
         return (
-            (self.version == MEASURE_VERSION or (self.version == 1 and not was_recounted))
+            1 <= self.version <= MEASURE_VERSION
+            and not was_recounted
             and self.tokenizer == profile.tokenizer
             and self.tokenizer_version in ("", profile.vocabulary.version)
             and self.chosen_family == profile.chosen_family

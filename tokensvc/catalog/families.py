@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from tokensvc.catalog.data import read_toml
-from tokensvc.catalog.names import resolved
+from tokensvc.catalog.names import canonical, resolved
 
 UNKNOWN_FAMILY = "unknown"
 
@@ -51,6 +51,11 @@ class PdfRule(Struct, frozen=True, forbid_unknown_fields=True):
     pictured_in: tuple[str, ...] = ()  # the only formats in which pages are sent as pictures; all when empty
 
 
+class VideoRule(Struct, frozen=True, forbid_unknown_fields=True):
+    second: dict[str, int]  # detail -> tokens for a second of one frame and its sound; "auto" serves any other detail
+    error: float  # as a share
+
+
 class Family(Struct, frozen=True, forbid_unknown_fields=True):
     name: str
     lineage: tuple[str, ...]  # from the root down to this family
@@ -62,6 +67,7 @@ class Family(Struct, frozen=True, forbid_unknown_fields=True):
     audio_rate: float  # tokens for each second
     image: ImageRule
     pdf: PdfRule
+    video: VideoRule
     framing: dict[str, float]  # published weights, which fitted priors then adjust
     builtin_tools: dict[str, int]  # tokens for a provider's own tool, by the start of its type
     exact_formats: tuple[str, ...]  # formats in which plain messages are known to the token
@@ -70,6 +76,7 @@ class Family(Struct, frozen=True, forbid_unknown_fields=True):
     think_tags: bool = False  # a reply may open with its reasoning, between <think> tags
     thinks: bool = False  # reasoning is on unless the request turns it off
     verified_turns: bool = False  # the maker's renderer confirms what each turn costs, so no fit changes that
+    also_counted_as: tuple[str, ...] = ()  # families that hold how some servers count this one
     match: str = ""  # searched in the canonical id
     gateway: str = ""  # searched in the gateway's label and the id as written
 
@@ -98,6 +105,19 @@ def family_of(model: str, gateway: str) -> Family:
         if family.match and re.search(family.match, name) and re.search(family.gateway, written):
             return family
     return families()[UNKNOWN_FAMILY]
+
+
+def other_families(family: Family, model: str, gateway: str) -> list[Family]:
+    """Those that a gateway may count this id by instead: other members of an alias's line, or another markup."""
+    name = canonical(model)
+    members = [member for alias, line in _lines().items() if re.fullmatch(alias, name) for member in line]
+    others = [*(family_of(member, gateway) for member in members), *map(families().__getitem__, family.also_counted_as)]
+    return list({other.name: other for other in others if other is not family}.values())
+
+
+@cache
+def _lines() -> dict[str, list[str]]:
+    return read_toml("lines.toml")
 
 
 def family_named(choice: str, gateway: str) -> Family | None:

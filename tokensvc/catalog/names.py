@@ -21,6 +21,17 @@ _LOCAL_ID = re.compile(
     r"^(ollama(_chat)?|lm.?studio|(hosted_)?vllm|llamafile)/|:(latest|e?[\d.x]+[bm])\b|^/|gguf|\bmlx\b|\bi?q\d_[k01]"
 )
 _OLLAMA = re.compile(r"ollama|:11434\b|:(latest|e?[\d.x]+[bm])\b")  # its name, its port or one of its tags
+_OLLAMA_CLOUD = re.compile(r"[:-]cloud$|^\S*ollama(\.com|\S*cloud)")
+# Endings that name a release or a packaging of a model.
+_VARIANT = re.compile(
+    r"-(latest|preview|exp|free|cloud|thinking|instruct|it|maas|tput|fp\d+|q\d\w*|v\d|\d{4}|\d{8}|\d\d-\d\d|0)$"
+)
+_SIZE = re.compile(r"-\d+[mbt]$")
+_EXPERTS = re.compile(r"(?<=\db)-(a\d+b|\d+e)\b")  # the active part of a size, or the number of experts
+# Endings that name a file or its quantization, which leave the model as it is.
+_PACKAGING = re.compile(
+    r"-(gguf|mlx|awq|gptq|latest|ud|\d+-of-\d+|(b?f|fp|mxfp|int)\d+|\d+bit|[it]?q\d+(-([01kmsl]|x+[sl]|nl))*)$"
+)
 
 
 def canonical(model: str) -> str:
@@ -36,6 +47,26 @@ def resolved(model: str) -> str:
     return next((target for alias, target in _aliases().items() if re.fullmatch(alias, name)), name)
 
 
+def shorter_names(name: str) -> list[str]:
+    """A canonical id, and what is left as each ending that keeps its window goes."""
+    names = [_EXPERTS.sub("", name)]
+    while ending := _VARIANT.search(names[-1]):
+        names.append(names[-1][: ending.start()])
+    return names
+
+
+def without_size(name: str) -> str:
+    """`qwen-3-coder-480b-a35b-instruct` gives `qwen-3-coder`."""
+    return _SIZE.sub("", shorter_names(name)[-1])
+
+
+def without_packaging(name: str) -> str:
+    """`smollm2-135m-instruct-gguf-q8-0` gives `smollm2-135m-instruct`."""
+    while ending := _PACKAGING.search(name):
+        name = name[: ending.start()]
+    return name
+
+
 def stated_window(model: str) -> int | None:
     """From a suffix such as `[1m]`."""
     suffix = _WINDOW_SUFFIX.search(model)
@@ -47,14 +78,18 @@ def stated_window(model: str) -> int | None:
 
 def is_local(model: str, gateway: str) -> bool:
     """Whether the user runs the server, whose window is then a setting that no list knows."""
-    model = model.lower()
-    if model.endswith("cloud") or ("ollama" in gateway and "cloud" in gateway):
-        return False
-    return bool(_LOCAL_SERVER.search(gateway) or _LOCAL_ID.search(model))
+    return not is_ollama_cloud(model, gateway) and bool(
+        _LOCAL_SERVER.search(gateway) or _LOCAL_ID.search(model.lower())
+    )
 
 
-def is_ollama(model: str, gateway: str) -> bool:
-    return _OLLAMA.search(f"{gateway} {model}".lower()) is not None
+def is_local_ollama(model: str, gateway: str) -> bool:
+    return not is_ollama_cloud(model, gateway) and _OLLAMA.search(f"{gateway} {model}".lower()) is not None
+
+
+def is_ollama_cloud(model: str, gateway: str) -> bool:
+    """These run at their whole window, whatever `num_ctx` a request sets."""
+    return _OLLAMA_CLOUD.search(f"{gateway} {model}".lower()) is not None
 
 
 @cache

@@ -4,10 +4,11 @@ from datetime import UTC, datetime
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
+from tokensvc.catalog.listed import Listed, listings
 from tokensvc.catalog.names import canonical, is_local
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, ModelPrice, Provider
+    from genai_prices.types import ModelInfo, ModelPrice
 
 
 class Billed(NamedTuple):
@@ -61,8 +62,8 @@ def _total(price: "ModelPrice", tokens: Billed) -> float:
 
 
 @lru_cache(1024)
-def _listed(model: str, gateway: str) -> "tuple[Provider, ModelInfo] | None":
-    """By the provider that the gateway's label names, or else by the model's maker.
+def _listed(model: str, gateway: str) -> Listed | None:
+    """By the provider that the gateway's label names, or else by the model's maker, or else by its median host.
 
     The package's own look-up remembers every name, so it is not used.
     """
@@ -71,7 +72,19 @@ def _listed(model: str, gateway: str) -> "tuple[Provider, ModelInfo] | None":
     if is_local(model, gateway):
         return None
     names = (model.lower(), model.lower().rpartition("/")[2], canonical(model))
-    named = (provider for provider in providers if provider.id == gateway.lower())
-    makers = (each for each in providers if each.model_match and any(map(each.model_match.is_match, names)))
-    found = ((each, each.find_model(name, all_providers=providers)) for each in (*named, *makers) for name in names)
-    return next(((provider, info) for provider, info in found if info), None)
+    named = [provider for provider in providers if provider.id == gateway.lower()]
+    makers = [each for each in providers if each.model_match and any(map(each.model_match.is_match, names))]
+    # A free tier is no list price.
+    groups = (list(filter(_input_price, group)) for group in listings(canonical(model), any_size=False))
+    hosts: list[Listed] = next(filter(None, groups), [])
+    for provider in (*named, *makers):
+        if info := next(filter(None, (provider.find_model(name, all_providers=providers) for name in names)), None):
+            return Listed(provider, info)
+        if hosted := next((each for each in hosts if each.provider is provider), None):
+            return hosted
+    return sorted(hosts, key=_input_price)[(len(hosts) - 1) // 2] if hosts else None
+
+
+def _input_price(listed: Listed) -> float:
+    prices = listed.model.prices
+    return _total(prices[-1].prices if isinstance(prices, list) else prices, Billed(1_000))

@@ -7,9 +7,10 @@ from typing import Literal, get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tokensvc.catalog.families import UNKNOWN_FAMILY, Family, families, family_named, family_of
+from tokensvc.catalog.families import UNKNOWN_FAMILY, Family, families, family_named, family_of, other_families
 from tokensvc.catalog.fitted import PRIORS_FILE, Prior, StandIn, read_priors, scopes, stand_ins
-from tokensvc.catalog.names import canonical, is_ollama
+from tokensvc.catalog.names import is_local_ollama, is_ollama_cloud
+from tokensvc.catalog.own_tokenizers import fetched_for
 from tokensvc.catalog.windows import find_limits
 from tokensvc.errors import InvalidInputError
 from tokensvc.formats import Format
@@ -19,7 +20,6 @@ from tokensvc.tokenizing.vocabularies import (
     how_to_get,
     known_vocabularies,
     locate,
-    locate_fetched,
     locate_override,
 )
 
@@ -44,6 +44,17 @@ class Profile(Struct, frozen=True):
     vocabulary: Vocabulary
     stand_in: StandIn | None
     priors: Mapping[Format | None, Prior]
+    obeys_request_window: bool  # a request can set its own window, as with Ollama's `num_ctx`
+    other_readings: tuple["Profile", ...] = ()  # how the gateway may count instead, until a report shows
+
+    @property
+    def tokenizer_to_fetch(self) -> str | None:
+        """The model's own, if another stands in for it and its maker's repository is known."""
+        known = known_vocabularies().get(self.rules.tokenizer)
+        return known.name if self.stand_in and known and known.hub else None
+
+    def request_window(self, asked: int | None) -> int | None:
+        return asked if self.obeys_request_window else None
 
     def prior(self, format: Format | None) -> Prior:
         """The prior for requests in one format, or with None for fragments."""
@@ -61,14 +72,23 @@ class Catalog:
     ) -> Profile:
         """`tokenizer` overrides the family's: a tokenizer's name, or the path of a tokenizer.json or its folder.
         `family_name` overrides the family that the id selects. Limits go by the id alone."""
-        name, gateway = canonical(model), gateway.strip().lower()
+        gateway = gateway.strip().lower()
         by_id = family_of(model, gateway)
         family = by_id if family_name is None else family_named(family_name, gateway)
         if family is None:
             names = ", ".join(each.name for each in families().values() if each.match)
             raise InvalidInputError("family", f"is neither a known model's id nor a family's name ({names})")
+        # A user who names the family has said which member of a line the id means.
+        others = other_families(family, model if family_name is None else "", gateway)
+        return replace(
+            self._under(family, model, gateway, tokenizer),
+            chosen_family="" if family is by_id else family.name,
+            other_readings=tuple(self._under(other, model, gateway, tokenizer) for other in others),
+        )
+
+    def _under(self, family: Family, model: str, gateway: str, tokenizer: str | None) -> Profile:
         limits = find_limits(model, gateway)
-        vocabulary, stand_in, warnings = _choose_tokenizer(name, family, tokenizer)
+        vocabulary, stand_in, warnings = _choose_tokenizer(model, family, tokenizer)
         if family.name == UNKNOWN_FAMILY:
             warnings = ("Unknown model: counts follow generic rules until its usage is reported.", *warnings)
         text = Prior(
@@ -82,14 +102,15 @@ class Catalog:
             priors[format] = self._request_prior(text, family, scopes(family, format, gateway))
         return Profile(
             family=family.name,
-            chosen_family="" if family is by_id else family.name,
+            chosen_family="",
             tokenizer=vocabulary.name,
             tokenizer_source="override" if tokenizer is not None else "stand-in" if stand_in else "catalog",
             warnings=warnings,
             context_window=limits.window,
             max_input_tokens=limits.input,
             shares_window=limits.shared,
-            truncates=is_ollama(model, gateway),
+            truncates=is_local_ollama(model, gateway),
+            obeys_request_window=not is_ollama_cloud(model, gateway),
             rules=family,
             vocabulary=vocabulary,
             stand_in=stand_in,
@@ -110,13 +131,13 @@ class Catalog:
 
 
 def _choose_tokenizer(
-    name: str, family: Family, override: str | None
+    model: str, family: Family, override: str | None
 ) -> tuple[Vocabulary, StandIn | None, tuple[str, ...]]:
     if override is not None:
         chosen = locate_override(override)
         engines.load(chosen)
         return chosen, None, ()
-    if own := locate_fetched(name) or locate(family.tokenizer):
+    if own := fetched_for(model) or locate(family.tokenizer):
         return own, None, ()
     stand_in = _stand_in_for(family.tokenizer)
     if stand_in is None or (substitute := locate(stand_in.tokenizer)) is None:

@@ -10,12 +10,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tokensvc.catalog.data import read_toml
-from tokensvc.catalog.names import canonical, is_local, resolved, stated_window
-
-# Endings that name a release or a packaging of a model, and leave its window alone.
-_VARIANT = re.compile(
-    r"-(latest|preview|exp|free|cloud|thinking|instruct|it|fp\d+|q\d\w*|v\d|\d{4}|\d{8}|\d\d-\d\d|0)$"
-)
+from tokensvc.catalog.listed import listings
+from tokensvc.catalog.names import is_local, resolved, stated_window
 
 
 class ModelLimits(Struct, frozen=True, forbid_unknown_fields=True):
@@ -31,32 +27,46 @@ class Maker(Struct, frozen=True, forbid_unknown_fields=True):
     checked: date
     limits: list[ModelLimits]
     open_weights: bool = False
+    gateway: str = ""  # for a host of others' models: searched in the gateway's label and the id as written
 
 
 def find_limits(model: str, gateway: str) -> ModelLimits:
+    window = stated_window(model)
+    if hosted := _hosted_limits(model, gateway):
+        # Such a host keeps the same room for the reply in a longer window.
+        reply = (hosted.window or 0) - (hosted.input or 0)
+        return replace(hosted, window=window, input=max(window - reply, window // 2)) if window else hosted
     limits = _served_limits(model, gateway)
-    if window := stated_window(model):
+    if window:
         return replace(limits, window=window, input=limits.input and min(limits.input, window))
     return limits
 
 
 def find_rule(name: str) -> tuple[str, ModelLimits] | None:
     """The maker's name and the rule for a canonical id."""
-    rules = ((maker, rule) for maker, table in makers().items() for rule in table.limits)
+    rules = ((maker, rule) for maker, table in makers().items() if not table.gateway for rule in table.limits)
     return next(((maker, rule) for maker, rule in rules if re.search(rule.match, name)), None)
 
 
 def listed_windows(name: str) -> dict[str, int]:
     """What genai-prices has for a canonical id, by provider."""
-    windows = _genai_prices()
-    while name not in windows and (variant := _VARIANT.search(name)):
-        name = name[: variant.start()]
-    return windows.get(name, {})
+    for group in listings(name):
+        # Of a provider's several entries, the smallest window is the one that stays in the dict.
+        windows = [(each.model.context_window, each.provider.id) for each in group if each.model.context_window]
+        if windows:
+            return {provider: window for window, provider in sorted(windows, reverse=True)}
+    return {}
 
 
 @cache
 def makers() -> dict[str, Maker]:
     return msgspec.convert(read_toml("limits.toml"), dict[str, Maker])
+
+
+def _hosted_limits(model: str, gateway: str) -> ModelLimits | None:
+    name, written = resolved(model), f"{gateway} {model}".lower()
+    hosts = (host for host in makers().values() if host.gateway and re.search(host.gateway, written))
+    return next((rule for host in hosts for rule in host.limits if re.search(rule.match, name)), None)
 
 
 def _served_limits(model: str, gateway: str) -> ModelLimits:
@@ -73,21 +83,3 @@ def _served_limits(model: str, gateway: str) -> ModelLimits:
     if gateway in listed:
         return ModelLimits(listed[gateway])
     return rule or ModelLimits(median_low(listed.values()) if listed else None)
-
-
-@cache
-def _genai_prices() -> dict[str, dict[str, int]]:
-    """Windows by canonical id and provider. The package's own look-up remembers every name, so it is not used."""
-    from genai_prices.data import providers
-
-    exact: dict[str, dict[str, int]] = {}
-    shortened: dict[str, dict[str, int]] = {}
-    for provider in providers:
-        for model in provider.models:
-            if model.context_window:
-                name = canonical(model.id)
-                exact.setdefault(name, {})[provider.id] = model.context_window
-                while variant := _VARIANT.search(name):
-                    name = name[: variant.start()]
-                    shortened.setdefault(name, {})[provider.id] = model.context_window
-    return shortened | exact

@@ -45,6 +45,7 @@ class Situation(Struct, frozen=True, kw_only=True):
     route_limit: Limit | None
     catalog_window: int | None
     shares_window: bool
+    obeys_request_window: bool = True
     max_body_bytes: int | None = None  # known once a request was refused for its bytes
     unit: Literal["tokens", "bytes"] = "tokens"  # of the limits above
 
@@ -58,7 +59,7 @@ class Situation(Struct, frozen=True, kw_only=True):
 
     def for_request(self, prompt: Prompt | None) -> "Situation":
         """A window that the request itself sets is as binding as the caller's."""
-        if prompt is None or prompt.context_window is None:
+        if prompt is None or prompt.context_window is None or not self.obeys_request_window:
             return self
         return replace(self, context_window=min(prompt.context_window, self.context_window or prompt.context_window))
 

@@ -27,7 +27,7 @@ class RouteSummary(NamedTuple):
         refusals = f", {totals.refusals:,} refused as too long" if totals.refusals else ""
         calls, drops = plural(totals.calls, "call"), plural(totals.cache_drops, "cache drop")
         yield f"tokensvc: {self.route.gateway}, {self.route.model}: {calls}{refusals}, {drops}"
-        for part in (self._sizes, self._fitting, self._limit, self._summaries):
+        for part in (self._sizes, self._fitting, self._limit, self._summaries, self._tokenizer):
             yield from (f"  {line}" for line in part())
 
     @property
@@ -97,3 +97,7 @@ class RouteSummary(NamedTuple):
                 f"{self.agent.title} summarized its history at {summarized_at:,} tokens, though the gateway takes "
                 f"{takes:,}. Unless you asked it to, {self.agent.setting_for(self.route.model, takes)}."
             )
+
+    def _tokenizer(self) -> Iterator[str]:
+        if self.route.tokenizer_to_fetch:
+            yield "The model's own tokenizer is missing. For closer counts, run `tokensvc tokenizers fetch`."

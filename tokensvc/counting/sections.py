@@ -87,7 +87,9 @@ def message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tu
     if prompt.system:
         keys.append(_MessageKey(digest_of([(m.name, m.parts) for m in prompt.system]), scope, False, False))
         contents.append(prompt.system)
-    think_tags, reasoning_from = profile.rules.think_tags, first_kept_reasoning(prompt, profile)
+    reasoning_from = first_kept_reasoning(prompt, profile)
+    # For these, even a reply with no block of reasoning counts differently where reasoning is kept.
+    concerns_every_reply = profile.rules.think_tags or TEMPLATES[profile.rules.template].no_reasoning
     role = ""
     for position, message in enumerate(prompt.messages):
         if message.is_ignored:
@@ -96,7 +98,7 @@ def message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tu
             contents.append((message,))
             continue
         keeps_reasoning = position >= reasoning_from and (
-            message.role == "assistant" if think_tags else Reasoning in map(type, message.parts)
+            message.role == "assistant" if concerns_every_reply else Reasoning in map(type, message.parts)
         )
         keys.append(_MessageKey(message.digest, scope, message.role == role, keeps_reasoning))
         contents.append((message,))

@@ -1,12 +1,11 @@
 """Adds up the counts of one block."""
 
-import io
 import re
 from collections.abc import Callable
-from contextlib import suppress
 from typing import Any
 
 from tokensvc.catalog import Profile
+from tokensvc.counting.durations import played_seconds
 from tokensvc.counting.images import USUAL_SIZE, image_size, image_tokens
 from tokensvc.counting.json_schema import References, decode
 from tokensvc.counting.pdfs import read_pdf
@@ -14,7 +13,7 @@ from tokensvc.counting.templates import BREAK, CONTROL, TEMPLATES
 from tokensvc.counting.traits import add_traits
 from tokensvc.formats import Call, Media, Part, RawBlock, Reasoning, Result, Tool, raw_blocks
 from tokensvc.formats.media import decode_base64
-from tokensvc.formats.prompt import Unread
+from tokensvc.formats.prompt import Timing, Unread
 from tokensvc.formats.tools import is_run_by_provider
 from tokensvc.tokenizing import engines
 
@@ -22,12 +21,13 @@ from tokensvc.tokenizing import engines
 _PAGE_TEXT_TOKENS = 500
 _BYTES_PER_PAGE = 50_000
 _BUILTIN_TOOL_TOKENS = 300
-_REMOTE_RECORDING_TOKENS = 2_000
-_RECORDING_BYTES_PER_TOKEN = {"audio": 500, "video": 600}
+_REMOTE_RECORDING_SECONDS = 60
+_BYTES_PER_SECOND = {"audio": 16_000, "video": 160_000}
 _REMOTE_DOCUMENT_STDDEV = 5_000
 _PAGE_STDDEV = 270  # whether and at what size a page is also sent as a picture
 _UNKNOWN_TOOL_STDDEV = 600
 _RAW_BLOCK_STDDEV = 10
+_AUDIO_ERROR = 0.1
 
 # The opening words of a long string in a schema.
 _LONG_STRING = re.compile(r'"(?=([^"\\]{0,40}))((?:[^"\\]|\\.)*+)"')
@@ -87,6 +87,8 @@ class Tally:
             self._rendered_text(self._template.calls(calls))
             if any(part and isinstance(part, str) for part in parts):
                 self.markup(self._template.text_before_calls)
+            if keeps_reasoning and Reasoning not in map(type, parts):
+                self.markup(self._template.no_reasoning)
         if len(calls) > 1:
             self.add("parallel_groups", 1)
             self.add("parallel_calls", len(calls))
@@ -180,7 +182,7 @@ class Tally:
         return tokens
 
     def _reasoning(self, reasoning: Reasoning) -> None:
-        self.text(reasoning.text)
+        self._rendered_text(reasoning.text and self._template.reasoning(reasoning.text))
         self.add("reasoning_parts", self._rules.encrypted_rate > 0)
         if reasoning.encrypted:
             self._encrypted(reasoning.encrypted, len(reasoning.text) / 4, "reasoning")
@@ -212,15 +214,25 @@ class Tally:
             self._image(media, content)
         elif media.kind == "document":
             self._document(media, content)
-        elif media.kind == "audio" and (seconds := _duration(content)):
-            self.add("media", tokens := round(seconds * self._rules.audio_rate))
-            self.add_stddev(10 + tokens / 10, "Audio is estimated from its duration.")
         else:
-            tokens = len(content) // _RECORDING_BYTES_PER_TOKEN[media.kind] if content else _REMOTE_RECORDING_TOKENS
-            self.add("media", tokens)
+            self._recording(media, content)
+
+    def _recording(self, media: Media, content: bytes) -> None:
+        timing, rate, error = media.timing or Timing(), self._rules.audio_rate, _AUDIO_ERROR
+        if media.kind == "video":
+            video = self._rules.video
+            frame = video.second.get(media.detail or self._media_detail, video.second["auto"]) - rate
+            rate, error = rate + frame * (timing.frames_per_second or 1), video.error
+        seconds = played_seconds(content, timing)
+        if seconds is None:
+            seconds = len(content) / _BYTES_PER_SECOND[media.kind] if content else _REMOTE_RECORDING_SECONDS
             self.add_stddev(
-                200 + 2 * tokens, "Audio of unknown duration, and video, are estimated from their size alone."
+                200 + 2 * seconds * rate,
+                "Audio or video of unknown duration is estimated from its size, or as a minute.",
             )
+        else:
+            self.add_stddev(10 + error * seconds * rate, "Audio and video are estimated from their duration.")
+        self.add("media", round(seconds * rate))
 
     def _image(self, media: Media, content: bytes) -> None:
         size = image_size(content)
@@ -250,14 +262,6 @@ class Tally:
             self.add_stddev(tokens, "A document could not be read, so it was estimated from its size.")
         else:
             self.add_stddev(_PAGE_STDDEV * pages + tokens * 0.1, "PDFs are estimated from their pages and text.")
-
-
-def _duration(recording: bytes) -> float | None:
-    from tinytag import TinyTag, TinyTagException
-
-    with suppress(TinyTagException):
-        return TinyTag.get(file_obj=io.BytesIO(recording), tags=False).duration
-    return None
 
 
 def quoted(name: str) -> str:

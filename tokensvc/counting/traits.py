@@ -7,7 +7,8 @@ _BYTE_CLASSES: dict[str, Iterable[int]] = {
     "0": range(0x30, 0x3A),
     "A": range(0x41, 0x5B),
     "a": range(0x61, 0x7B),
-    " ": b" \t\r",
+    " ": b" \r",
+    "t": b"\t",
     "\n": b"\n",
     "_": b"_",
     "x": range(0x80, 0x100),
@@ -33,6 +34,8 @@ WORD_TRAITS = {
     "underscored_words": (b"_a", b"_A"),
     "dotted_words": (b"a.a", b"a.A", b"A.a"),
     "symbols_at_line_end": (b".\n",),
+    "line_numbers": (b"\n0",),
+    "blanks_after_tabs": (b"t  ", b"t\n"),  # as in a file that is shown with line numbers
 }
 SCRIPT_TRAITS = {"accented": (b"l",), "indic": (b"i",), "han_kana": (b"h",), "hangul": (b"k",), "pictographs": (b"e",)}
 

@@ -1,9 +1,12 @@
 """Amazon Bedrock's Converse API, in which a block's one key is its type."""
 
+import json
 from collections.abc import Iterator
 
+from tokensvc.errors import InvalidInputError
+from tokensvc.formats.anthropic import Anthropic
 from tokensvc.formats.blocks import read_block, read_content
-from tokensvc.formats.media import from_url, inline
+from tokensvc.formats.media import decode_base64, from_url, inline
 from tokensvc.formats.prompt import Call, MediaKind, Message, Parts, Prompt, Reasoning, Result, Tool, system_message
 from tokensvc.formats.reading import Json, Node, objects_in, value_at
 from tokensvc.formats.tools import read_tools, thinking_mode, tool_choice
@@ -19,6 +22,7 @@ class BedrockConverse(WireFormat):
     name = "bedrock-converse"
     model_key = "modelId"
     call_path = r"/model/(?P<model>.+)/converse(?:-stream)?"
+    count_path = r"/model/(?P<model>.+)/count-tokens"
     needs_alternation = True
     settings = """
         additionalModelResponseFieldPaths guardrailConfig modelId performanceConfig reasoningConfig requestMetadata
@@ -29,7 +33,12 @@ class BedrockConverse(WireFormat):
     cache_settings = "additionalModelRequestFields.thinking outputConfig.effort"
     usage_names = UsageNames(cache_read="cacheReadInputTokens", cache_write="cacheWriteInputTokens")
 
+    def holds_input(self, body: Json) -> bool:
+        return super().holds_input(body) or _is_count_body(body)
+
     def recognizes(self, outline: Outline) -> bool:
+        if _is_count_body(outline.body):
+            return True
         if any(key in outline.body for key in _OWN_KEYS) or not _OWN_BLOCKS.isdisjoint(outline.block_keys):
             return True
         if any(key in outline.body for key in ("tools", "max_tokens", "response_format")):
@@ -39,6 +48,11 @@ class BedrockConverse(WireFormat):
         return is_all_lists and has_own_roles and set() < outline.block_keys <= {"text", *_MEDIA}
 
     def read_request(self, body: Node) -> Prompt:
+        if _is_count_body(body.raw):
+            counted = body.child("input")
+            if not counted.has("converse"):
+                return Anthropic().read_request(_invoked_body(counted.child("invokeModel")))
+            body = counted.child("converse")
         if not body.has("promptVariables"):
             body.require("messages")
         tools, extra = body.child("toolConfig"), body.child("additionalModelRequestFields")
@@ -80,8 +94,25 @@ class BedrockConverse(WireFormat):
     def error_reply(self, status: int, message: str) -> object:
         return {"message": message}
 
+    def count_reply(self, tokens: int) -> object:
+        return {"inputTokens": tokens}
+
     def usage_in(self, event: Json) -> object:
         return event.get("usage") or value_at(event, "metadata.usage")
+
+
+def _is_count_body(body: Json) -> bool:
+    """CountTokens wraps the body of either Converse or InvokeModel."""
+    return "messages" not in body and any(value_at(body, f"input.{key}") for key in ("converse", "invokeModel"))
+
+
+def _invoked_body(call: Node) -> Node:
+    """Base64 on the wire, and JSON text in the SDKs. Bedrock counts only Anthropic's models."""
+    text, path = call.base64("body"), f"{call.path}.body"
+    try:
+        return call.open(json.loads(text if text.lstrip().startswith("{") else decode_base64(text)), path)
+    except (ValueError, RecursionError):
+        raise InvalidInputError(path, "expected a request as JSON, or its base64") from None
 
 
 def _block(block: Node) -> Parts:

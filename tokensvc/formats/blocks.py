@@ -113,15 +113,20 @@ def _file(block: Node) -> Parts:
     return (from_url(file.string("file_url", "file_id"), "document"),)
 
 
-def _audio(block: Node) -> Parts:
-    block.skip("format")
-    if isinstance(block.raw.get("input_audio"), str):
-        return (Media("audio", block.string("input_audio")),)
-    if not block.has("input_audio"):
-        return (from_url(block.string("audio_url", "file_id"), "audio"),)
-    audio = block.child("input_audio")
-    audio.skip("format")
-    return (Media("audio", audio.string("data")),)
+def _recording(kind: MediaKind) -> BlockReader:
+    """OpenAI's `input_audio`, and llama.cpp's `input_video` in the same shape."""
+    key = f"input_{kind}"
+
+    def read(block: Node) -> Parts:
+        block.skip("format")
+        if isinstance(block.raw.get(key), str):
+            return (from_url_or_base64(block.string(key), f"{kind}/*", kind),)
+        if not block.has(key):
+            return _linked(f"{kind}_url", kind)(block)
+        file = block.child(key)
+        return (from_url_or_base64(file.string("data", "url"), f"{kind}/{file.take('format')}", kind),)
+
+    return read
 
 
 def _media(block: Node) -> Parts:
@@ -165,7 +170,8 @@ _READERS: dict[str, BlockReader] = {
     "video_url": _linked("video_url", "video"),
     "input_video_reference": _linked("video_url", "video"),
     "audio_url": _linked("audio_url", "audio"),
-    "input_audio": _audio,
+    "input_audio": _recording("audio"),
+    "input_video": _recording("video"),
     "data": _data,
     "prompt_tsx": _prompt_tsx,
 }

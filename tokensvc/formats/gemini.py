@@ -6,7 +6,7 @@ from typing import Self
 
 from msgspec import Struct
 
-from tokensvc.formats.media import inline, media_kind
+from tokensvc.formats.media import clipped, inline, linked_kind
 from tokensvc.formats.prompt import (
     Call,
     Media,
@@ -222,7 +222,12 @@ def _parts(content: Node) -> Parts:
     for part in content.children("parts") if content.has("parts") or content.has("role") else [content]:
         if signature := part.base64("thoughtSignature"):
             parts.append(Reasoning("", signature))
-        parts.append(_part(part))
+        read = _part(part)
+        if part.has("videoMetadata") and isinstance(read, Media):
+            clip = part.child("videoMetadata")
+            clip.skip(*clip.raw)
+            read = clipped(read, clip, "startOffset", "endOffset", "videoDuration")
+        parts.append(read)
     return tuple(filter(None, parts))
 
 
@@ -239,7 +244,8 @@ def _part(part: Node) -> Part:
         return inline(blob.string("mimeType"), blob.base64("data"), detail=_detail(part))
     if part.has("fileData"):
         file = part.child("fileData")
-        return Media(media_kind(file.string("mimeType")), "", file.string("fileUri"), _detail(part))
+        uri = file.string("fileUri")
+        return Media(linked_kind(file.string("mimeType"), uri), "", uri, _detail(part))
     if part.has("audioTranscription"):
         return part.json("audioTranscription")
     if part.has("text"):
@@ -248,7 +254,8 @@ def _part(part: Node) -> Part:
     if not content:
         return ""
     if "uri" in content or content.keys() <= _FILE_KEYS:
-        return Media(media_kind(part.string("mimeType")), "", part.string("uri", "name"))
+        uri = part.string("uri", "name")
+        return Media(linked_kind(part.string("mimeType"), uri), "", uri)
     return RawBlock(next(iter(content)), json_text(content, part.path))
 
 

@@ -24,6 +24,7 @@ OWN_OVERFLOW = rf'"code"\s*:\s*"{_OVERFLOW_CODE}"'
 class OpenAIChat(WireFormat):
     name = "openai-chat"
     call_path = "/chat/completions"
+    count_path = "/chat/completions/input_tokens"  # llama.cpp's
     why_no_usage = f"{WireFormat.why_no_usage}; a chat stream has it only with `stream_options.include_usage`"
     own_overflow = OWN_OVERFLOW
     system_is_a_message = True
@@ -46,7 +47,7 @@ class OpenAIChat(WireFormat):
         cache_read="prompt_tokens_details.cached_tokens",
         cache_write="prompt_tokens_details.cache_write_tokens",
         total="total_tokens",
-        holders="usage",
+        holders="usage timings",
     )
 
     def recognizes(self, outline: Outline) -> bool:
@@ -89,9 +90,14 @@ class OpenAIChat(WireFormat):
             message += f"However, your messages resulted in {size} tokens. "
         return OpenAIError.of_overflow(f"{message}Please reduce the length of the messages.", "messages")
 
+    def count_reply(self, tokens: int) -> object:
+        return {"object": "response.input_tokens", "input_tokens": tokens}
+
     def usage_in(self, event: Json) -> object:
-        # Moonshot streams its usage inside the first choice.
-        return event.get("usage") or next((choice.get("usage") for choice in objects_in(event.get("choices"))), None)
+        # Moonshot streams its usage inside the first choice. llama.cpp gives its timings even when not asked for usage.
+        in_choice = next((choice.get("usage") for choice in objects_in(event.get("choices"))), None)
+        has_size = value_at(event, "timings.cache_n") is not None
+        return event.get("usage") or in_choice or (event["timings"] if has_size else None)
 
 
 class OpenAICause(Struct):

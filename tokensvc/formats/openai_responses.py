@@ -29,7 +29,7 @@ class OpenAIResponses(WireFormat):
     name = "openai-responses"
     list_key = "input"
     request_keys = ("input",)
-    call_path = "/responses"
+    call_path = "/responses(?:/compact)?"
     count_path = "/responses/input_tokens"
     own_overflow = OWN_OVERFLOW
     reply_spans_messages = True

@@ -16,6 +16,8 @@ ALL_TURNS = 2**31
 
 _TOOL_FIELDS = ("name", "description", "schema", "returns", "deferred", "builtin")
 _TOOL, _TOOL_WITH_NOTES = Layout("Tool", _TOOL_FIELDS), Layout("ToolWithNotes", (*_TOOL_FIELDS, "notes"))
+_MEDIA_FIELDS = ("kind", "data", "reference", "detail")
+_MEDIA, _TIMED_MEDIA = Layout("Media", _MEDIA_FIELDS), Layout("TimedMedia", (*_MEDIA_FIELDS, "timing"))
 
 
 class Call(Digested, frozen=True):
@@ -42,13 +44,27 @@ class Reasoning(Digested, frozen=True):
     layout = Layout("Reasoning", ("text", "encrypted"))
 
 
+class Timing(Digested, frozen=True):
+    """What a request says about a recording's length and sampling. 0 stands for "not said"."""
+
+    start: float = 0  # seconds
+    end: float = 0
+    frames_per_second: float = 0
+    bytes_per_second: float = 0  # of raw audio, which has no header
+
+    layout = Layout("Timing", ("start", "end", "frames_per_second", "bytes_per_second"))
+
+
 class Media(Digested, frozen=True):
     kind: MediaKind
     data: str  # base64; empty when the body only points at the content
     reference: str = ""  # a URL or file id
     detail: str = ""
+    timing: Timing | None = None
 
-    layout = Layout("Media", ("kind", "data", "reference", "detail"))
+    @property
+    def layout(self) -> Layout:
+        return _TIMED_MEDIA if self.timing else _MEDIA
 
 
 class RawBlock(Digested, frozen=True):

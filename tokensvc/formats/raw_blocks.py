@@ -11,7 +11,9 @@ from tokensvc.formats.reading import Node, json_text
 
 _CACHE_MARKS = {"cache_control", "prompt_cache_breakpoint"}
 _CALL = re.compile(r"\w+(_call|_tool_use|_request)|toolCall|executableCode|program")
-_RESULT = re.compile(r"\w+(_output|_tool_result|_response)|toolResponse|codeExecutionResult")
+_RESULT = re.compile(
+    r"\w+(_output|_tool_result|_response)|(google_\w+|url_context|code_execution|file_search|retrieval)_result|toolResponse|codeExecutionResult"
+)
 _OTHER_KINDS = frozenset(
     [
         "additional_tools",

@@ -16,6 +16,7 @@ from tokensvc.formats.wire_format import Outline, WireFormat
 # Detection asks them in this order, so the particular go before the general.
 _MODULES = (
     "gemini:Gemini",
+    "gemini_interactions:GeminiInteractions",
     "openai_responses:OpenAIResponses",
     "vscode:VsCode",
     "opentelemetry:OpenTelemetry",

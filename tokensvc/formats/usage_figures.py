@@ -37,6 +37,15 @@ _SHORT_NAMES = {
     "cachewrite": "cacheWrites",
     "total": "totalTokenCount",
 }
+# Gemini's Interactions API. Agents use the first name for a running total, but with none of the `_INTERACTION_SIGNS`.
+_INTERACTION_NAMES = {
+    "totalinputtokens": "promptTokenCount",
+    "initialinputtokens": "promptTokenCount",  # of the first pass, where the provider ran tools of its own
+    "totaloutputtokens": "candidatesTokenCount",
+    "totalcachedtokens": "cachedContentTokenCount",
+    "totalthoughttokens": "thoughtsTokenCount",
+}
+_INTERACTION_SIGNS = plain_keys("total_tokens total_cached_tokens total_thought_tokens input_tokens_by_modality")
 # Gateways answer in any format's names, whatever the request's, so all are tried: the most widely copied first.
 _ALL_NAMES = [*(format.usage_names for format in reversed(FORMATS.values())), _OTHER_NAMES]
 INPUT, OUTPUT, CACHE_READ, CACHE_WRITE, TOTAL, _HOLDERS = (
@@ -48,7 +57,7 @@ _FIGURES = frozenset(INPUT + OUTPUT + CACHE_READ + CACHE_WRITE + TOTAL + RUNNING
 _USAGE_HOLDERS = (*plain_keys("last_token_usage"), *_HOLDERS)
 _ENVELOPES = plain_keys("""
     message response data payload info msg metadata meta attributes choices x_groq response_metadata event body
-    result results part properties tokens
+    result results part properties tokens interaction
 """)
 # Keys beside a usage object that tell whether it is one call's.
 _BESIDE = plain_keys("steps num_turns type")
@@ -64,14 +73,21 @@ class Figures(dict[str, Figure]):
     """One usage object, flattened: plain dotted name to figure."""
 
     def first(self, names: tuple[str, ...]) -> Figure | None:
-        """The first of the named figures that is given. NaN is how the AI SDK writes "not given"."""
+        """The first of the named figures that is given. Gateways fill some names with a constant 0, so a 0 gives way
+        to a count under a later name."""
+        given = list(self._given(names))
+        if given and given[0].value == 0:
+            return next((figure for figure in given if as_count(figure.value)), given[0])
+        return given[0] if given else None
+
+    def _given(self, names: tuple[str, ...]) -> Iterator[Figure]:
+        """NaN is how the AI SDK writes "not given"."""
         for name in names:
             figure = self.get(name)
             if figure is None or figure.value is None or (isinstance(figure.value, float) and math.isnan(figure.value)):
                 continue
             if not (isinstance(figure.value, Mapping) and f"{name}.total" in self):
-                return figure
-        return None
+                yield figure
 
     def count(self, names: tuple[str, ...]) -> int | None:
         figure = self.first(names)
@@ -139,8 +155,7 @@ def _reports_in_object(source: Mapping[object, object], path: str, depth: int) -
         if holder in fields and (held := list(_reports(fields[holder].value, fields[holder].path, depth + 1))):
             yield from (_with_context(report, fields) for report in held)
             return
-    if "input" in fields and as_count(fields["input"].value) is not None:
-        fields.update({plain_key(long): fields[short] for short, long in _SHORT_NAMES.items() if short in fields})
+    fields.update(_under_usual_names(fields))
     if not _FIGURES.isdisjoint(fields):
         yield _with_context(fields, fields)
         return
@@ -151,6 +166,20 @@ def _reports_in_object(source: Mapping[object, object], path: str, depth: int) -
             yield from _reports(fields[envelope].value, fields[envelope].path, depth + 1)
     if "stats" in fields and isinstance(fields["stats"].value, Mapping):
         yield Figures(totalusage=fields["stats"])  # Gemini CLI's, for its whole run
+
+
+def _under_usual_names(fields: Figures) -> dict[str, Figure]:
+    """The figures whose own names mean one call's usage only in the company of certain others."""
+    names: dict[str, str] = {}
+    if "input" in fields and as_count(fields["input"].value) is not None:
+        names = _SHORT_NAMES
+    elif fields.first(INPUT):
+        return {}
+    elif "totalinputtokens" in fields and fields.first(_INTERACTION_SIGNS):
+        names = _INTERACTION_NAMES
+    elif "promptn" in fields and "cachen" in fields:  # llama.cpp's timings: the tokens it read, and those it had cached
+        names = {"promptn": "prompt_cache_miss_tokens", "cachen": "prompt_cache_hit_tokens", "predictedn": "tokensOut"}
+    return {plain_key(usual): fields[own] for own, usual in names.items() if fields.first((own,))}
 
 
 def _with_context(report: Figures, around: Figures) -> Figures:

@@ -10,6 +10,7 @@ import httpx2
 import msgspec
 
 from tokensvc.agents import agent_calling, session_in
+from tokensvc.catalog.names import is_ollama_cloud
 from tokensvc.errors import InvalidInputError
 from tokensvc.feedback.exchange import Exchange, NothingToReportError, keys_in
 from tokensvc.formats import FORMATS, Prompt, model_named_in
@@ -87,7 +88,8 @@ class Call:
             return max((value for value in values if isinstance(value, int) and value > 0), default=0)
 
         caller = caller_of({"model": model, "gateway": self.gateway, "client": self.headers.get(CLIENT_HEADER)})
-        return CallSettings(caller, tokens(format.output_settings), tokens(format.window_setting) or None)
+        own_window = 0 if is_ollama_cloud(caller.key.model, self.gateway) else tokens(format.window_setting)
+        return CallSettings(caller, tokens(format.output_settings), own_window or None)
 
     def asks_for_summary(self, prompt: Prompt) -> bool:
         agent = agent_calling(self.headers)

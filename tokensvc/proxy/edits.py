@@ -120,7 +120,8 @@ class Fitting:
         route, conversation = self._store.routes.for_caller(caller), _edits_name(call, prompt)
         has_edits = checks.state_of(self._store, conversation).has_edits()
         has_overflowed = call.was_refused or has_edits
-        limit = self._binding(route.state.limit(route.profile, caller.client, now), prompt, has_overflowed)
+        own_window = route.profile.request_window(prompt.context_window)
+        limit = self._binding(route.state.limit(route.profile, caller.client, now), own_window, has_overflowed)
 
         def count(request: Json) -> Count:
             return count_prompt(route, caller, parse_request(request, call.format), now)
@@ -129,7 +130,7 @@ class Fitting:
         reserved, lowered_to = prompt.reserved_output or 0, None
         if limit and (most := _max_output(limit)) and reserved > most and whole.tokens > limit.max_input(reserved):
             request, reserved, lowered_to = FORMATS[call.format].with_reserved_output(request, most), most, most
-        limits = (self._window, prompt.context_window, limit.max_input(reserved) if limit else None)
+        limits = (self._window, own_window, limit.max_input(reserved) if limit else None)
         room = min(filter(None, limits), default=MAX_TOKENS)
 
         shortened = removed = 0
@@ -155,12 +156,12 @@ class Fitting:
             return None
         return Fitted(request, Fit(whole.estimate, count(request).estimate, shortened, removed, lowered_to))
 
-    def _binding(self, limit: Limit | None, prompt: Prompt, has_overflowed: bool) -> Limit | None:
+    def _binding(self, limit: Limit | None, own_window: int | None, has_overflowed: bool) -> Limit | None:
         """The route's limit, if this call is to be held to it."""
         if limit is None or (limit.source not in _GIVEN and not has_overflowed):
             return None
         # The user knows better than the catalog. A server lists the window of its last call, which a call can change.
-        is_replaced = self._window if limit.source == "catalog" else limit.source == "listed" and prompt.context_window
+        is_replaced = self._window if limit.source == "catalog" else limit.source == "listed" and own_window
         return None if is_replaced else limit
 
 

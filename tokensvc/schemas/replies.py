@@ -113,6 +113,7 @@ class ModelInfo(Struct, frozen=True):
     sources: Sources
     revision: int
     warnings: list[str]
+    tokenizer_to_fetch: str | None = None
 
 
 class LearnedLimitInfo(Struct, frozen=True):
@@ -224,6 +225,7 @@ class CalibrationDetail(CalibrationSummary, frozen=True, kw_only=True):
 
     observations: list[ObservationInfo]
     fit: list[FitPoint]
+    tokenizer_to_fetch: str | None = None
 
 
 Reason = Literal["under", "over", "refused", "cannot_help", "output_reserved", "unknown"]

@@ -108,7 +108,12 @@ def get_calibration(store: Store, key: RouteKey) -> CalibrationDetail:
                 )
             )
     sizes = [each.raw for each in observations if each.raw]
-    return CalibrationDetail(**asdict(summary), observations=observations, fit=_fit(route, sizes) if sizes else [])
+    return CalibrationDetail(
+        **asdict(summary),
+        observations=observations,
+        fit=_fit(route, sizes) if sizes else [],
+        tokenizer_to_fetch=route.profile.tokenizer_to_fetch,
+    )
 
 
 def delete_calibration(store: Store, key: RouteKey) -> None:
@@ -143,6 +148,7 @@ def _describe(route: Route, client: str, now: int, own: EditorLimits | None = No
         sources=Sources(profile.tokenizer_source, window_source, limit.source if limit else None),
         revision=state.fragments.revision(now),
         warnings=list(route.warnings),
+        tokenizer_to_fetch=profile.tokenizer_to_fetch,
     )
 
 

@@ -106,6 +106,7 @@ def _assess(store: Store, fields: SummarizeFields, latest: bool = False) -> tupl
         route_limit=route.state.limit(route.profile, caller.client, now, caller.editor_limit),
         catalog_window=route.state.override.context_window or route.profile.context_window,
         shares_window=route.profile.shares_window,
+        obeys_request_window=route.profile.obeys_request_window,
         max_body_bytes=route.state.limits.max_body_bytes(caller.client, now),
     )
     return situation, size_of

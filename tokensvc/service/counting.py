@@ -5,10 +5,12 @@ from itertools import accumulate, pairwise
 from typing import Any
 
 from msgspec import UNSET
+from msgspec.structs import replace
 
 from tokensvc.calibration.estimate import estimate_request
 from tokensvc.calibration.fragments import content_of, round_fairly, weigh
 from tokensvc.calibration.sample import Sample, add_counts
+from tokensvc.catalog import Profile
 from tokensvc.counting import measure, measure_message, measure_text
 from tokensvc.counting.measure import Counts, FragmentMeasure, Measure
 from tokensvc.errors import InvalidInputError
@@ -56,7 +58,10 @@ def count_measured(
     result = estimate_request(
         route.state, route.profile, sample, measured.exact, caller.editor_limit, caller.client, now
     )
-    limit = min((each for each in (result.max_input_tokens, prompt.context_window) if each is not None), default=None)
+    if not route.state.learner.reports:
+        result = replace(result, tokens=result.tokens + _excess_of_other_readings(route.profile, prompt, result.raw))
+    own_window = route.profile.request_window(prompt.context_window)
+    limit = min((each for each in (result.max_input_tokens, own_window) if each is not None), default=None)
     breakdown, shares = break_down(route, prompt, measured, sample, result.estimate, detail)
     inflation = route.state.fragments.inflation(caller.client, now)
     warnings = [*route.warnings, *measured.warnings]
@@ -173,3 +178,12 @@ def _factor(estimate: int, raw: int) -> float:
 def _rounded(sizes: list[float]) -> list[int]:
     """Rounding the running total keeps the sum right."""
     return [later - earlier for earlier, later in pairwise(map(round, accumulate(sizes, initial=0.0)))]
+
+
+def _excess_of_other_readings(profile: Profile, prompt: Prompt, raw: int) -> int:
+    """How much more the prompt is under the dearest way in which the gateway may count it."""
+    sizes = [
+        other.prior(prompt.format).weigh(add_counts({}, measure(prompt, other).blocks))
+        for other in profile.other_readings
+    ]
+    return round(max([raw, *sizes])) - raw

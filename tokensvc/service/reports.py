@@ -208,7 +208,8 @@ def _turn(call: ReportedCall, sample: Sample, route: Route, outcome: Outcome) ->
     is_limit_assumed = limit is not None and limit.source == "catalog"
     if origin.window:  # the agent knows better than the catalog, and only a gateway's own word can be lower
         limits, is_limit_assumed = [origin.window, *([] if is_limit_assumed else limits)], False
-    limits += [request.prompt.context_window] if request and request.prompt.context_window else []
+    own_window = route.profile.request_window(request.prompt.context_window) if request else None
+    limits += [own_window] if own_window else []
     at = min(call.sent_at or now, call.at)
     usage = call.outcome if isinstance(call.outcome, Usage) and not call.outcome.is_sum else Usage()
     turn = TurnRecord(

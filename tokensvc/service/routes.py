@@ -26,6 +26,7 @@ from tokensvc.service.summaries import row_of, summarize
 from tokensvc.storage import routes as stored
 from tokensvc.storage.database import Database
 from tokensvc.storage.routes import RouteKey
+from tokensvc.tokenizing.vocabularies import fetched_files
 
 MAX_ROUTES_IN_MEMORY = 4096
 SNAPSHOT_EVERY = 50
@@ -46,6 +47,7 @@ class Route(Struct, frozen=True):
     sequence: int = 0
     snapshot_sequence: int = 0  # 0 when no stored snapshot suits this release
     warnings: tuple[str, ...] = ()
+    fetches: int = 0  # how often the fetched tokenizers had changed when it was loaded
 
     @classmethod
     def unlearned(cls, key: RouteKey, catalog: Catalog, override: Override = _NO_OVERRIDE) -> "Route":
@@ -66,7 +68,7 @@ class Route(Struct, frozen=True):
     def reloaded(self, fresh: "Route", at: int) -> "Route":
         """With the profile of `fresh`. What was learned stays only if that is the same profile."""
         state = self.state if fresh.profile == self.profile else self.state.restarted(at)
-        return replace(fresh, state=state, sequence=self.sequence)
+        return replace(fresh, state=state, sequence=self.sequence, fetches=self.fetches)
 
     def editor_family(self, named: str | None) -> str | None:
         """The family that an editor names, if the route should change to it: the id is unknown, no override says
@@ -101,7 +103,7 @@ class Route(Struct, frozen=True):
                 state, snapshot_sequence = snapshot.refit(observations(0, start), route.profile), 0
         for observation in observations(start, row.sequence):
             state, _ = state.after(observation, route.profile)
-        return Route(self.key, route.profile, state, row.sequence, snapshot_sequence, route.warnings)
+        return Route(self.key, route.profile, state, row.sequence, snapshot_sequence, route.warnings, self.fetches)
 
 
 class LockedRoute:
@@ -176,6 +178,7 @@ class Routes:
         self._unlearned = lru_cache(256)(lambda key, override: Route.unlearned(key, catalog, override))
         self._lock = threading.Lock()
         self._is_readable = True
+        self._fetched, self._fetches = fetched_files(), 0
         with database.read() as connection:
             self._seen_tick = stored.current_tick(connection)
         # A route may change while it is being loaded. The next refresh then looks back to before the load.
@@ -186,17 +189,18 @@ class Routes:
     def holds(self, key: RouteKey, editor_family: str | None) -> bool:
         """Counting under an editor's family may first have to load that family's tokenizer."""
         route = self._routes.get(key)
-        return route is not None and route.editor_family(editor_family) is None
+        return route is not None and route.fetches == self._fetches and route.editor_family(editor_family) is None
 
     def get(self, key: RouteKey) -> Route:
         """Never fails for the database's sake: counting goes on without it."""
         try:
             self._routes.move_to_end(key)
-            return self._routes[key]
+            if (route := self._routes[key]).fetches == self._fetches:
+                return route
         except KeyError:
             pass
         seen_tick = self._seen_tick
-        route = Route.unlearned(key, self._catalog)
+        route = self._fresh(key)
         if self._is_readable:
             with suppress(StorageError):
                 return self._remember(self._read(route), seen_tick)
@@ -247,6 +251,10 @@ class Routes:
 
     def refresh(self) -> None:
         """Take in what other processes have written. Raises StorageError while the database is away."""
+        if (fetched := fetched_files()) != self._fetched:
+            # Each route is then loaded again at its next use, as after a restart.
+            self._unlearned.cache_clear()
+            self._fetched, self._fetches = fetched, self._fetches + 1
         with self._lock:
             since = self._seen_tick if self._look_back_to is None else min(self._seen_tick, self._look_back_to)
             self._look_back_to = None
@@ -275,14 +283,18 @@ class Routes:
             return self._readable(route).caught_up(connection, self._catalog)
 
     def _readable(self, route: Route) -> Route:
-        return Route.unlearned(route.key, self._catalog) if route.sequence < 0 else route
+        return self._fresh(route.key) if route.sequence < 0 else route
+
+    def _fresh(self, key: RouteKey) -> Route:
+        fetches = self._fetches  # read first, so that a fetch during the load is not missed
+        return replace(Route.unlearned(key, self._catalog), fetches=fetches)
 
     def _remember(self, route: Route, seen_tick: int) -> Route:
         with self._lock:
             held = self._routes.get(route.key)
-            if held is not None and held.sequence >= route.sequence:
+            if held is not None and (held.fetches, held.sequence) >= (route.fetches, route.sequence):
                 return held
-            if held is None or held.sequence < 0:
+            if held is None or held.sequence < 0 or held.fetches != route.fetches:
                 self._look_back_to = seen_tick if self._look_back_to is None else min(seen_tick, self._look_back_to)
             self._routes[route.key] = route
             (self._unread.add if route.sequence < 0 else self._unread.discard)(route.key)

@@ -8,6 +8,7 @@ import threading
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -178,7 +179,12 @@ def _read_ranks(path: Path, sha256: str) -> dict[bytes, int]:
     if sha256 and hashlib.sha256(content).hexdigest() != sha256:
         raise InvalidInputError("tokenizer", f"{path} does not have the expected SHA-256; reinstall its package")
     fields = content.split()
-    return dict(zip(map(binascii.a2b_base64, fields[::2]), map(int, fields[1::2]), strict=True))
+    with suppress(ValueError):
+        ranks = dict(zip(map(binascii.a2b_base64, fields[::2]), map(int, fields[1::2]), strict=True))
+        # tiktoken panics on a byte that has no token, and on two tokens of one rank.
+        if all(bytes([byte]) in ranks for byte in range(256)) and len(set(ranks.values())) == len(ranks):
+            return ranks
+    raise InvalidInputError("tokenizer", f"{path} is not a usable file of ranks")
 
 
 def _read_tekken(name: str, path: Path) -> Engine:

@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+from contextlib import suppress
 from functools import cache, lru_cache
 from hashlib import sha256
 from importlib.util import find_spec
@@ -31,6 +32,7 @@ class Vocabulary(Struct, frozen=True, forbid_unknown_fields=True):
     package: str = ""
     extra: str = ""
     hub: str = ""
+    hub_file: str = TOKENIZER_FILE  # any other is a file of ranks, to be read with `pattern`
     resembles: str = ""  # the vocabulary to estimate from while this one is missing
 
 
@@ -49,7 +51,31 @@ def locate_fetched(name: str) -> Vocabulary | None:
     # pathlib interns every part, and Python 3.12 never frees those, so a Path for each model's name would leak.
     folder = fetched_folder()
     is_there = VALID_NAME.fullmatch(name) and os.path.exists(f"{folder}{os.sep}{name}")  # noqa: PTH110
-    return _from_file(name, folder / name) if is_there else None
+    if not is_there:
+        return None
+    return _from_file(name, folder / name) or from_hub_file(name, folder / name / hub_file_of(name))
+
+
+def hub_file_of(name: str) -> str:
+    return known_vocabularies().get(name, Vocabulary(name)).hub_file
+
+
+def from_hub_file(name: str, path: Path) -> Vocabulary | None:
+    found = _from_file(name, path)
+    if found is None or path.name == TOKENIZER_FILE:
+        return found
+    return replace(known_vocabularies()[name], file=found.file, version=found.version)
+
+
+def fetched_files() -> dict[str, int]:
+    """The name of each fetched tokenizer, and when its file last changed."""
+    files = {}
+    with suppress(OSError):
+        for folder in sorted(fetched_folder().iterdir()):
+            for file in (hub_file_of(folder.name), TOKENIZER_FILE) if VALID_NAME.fullmatch(folder.name) else ():
+                with suppress(OSError):
+                    files[folder.name] = (folder / file).stat().st_mtime_ns
+    return files
 
 
 def locate(name: str) -> Vocabulary | None:

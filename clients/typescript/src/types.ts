@@ -60,6 +60,7 @@ export type Format =
   | "openai-responses"
   | "anthropic"
   | "gemini"
+  | "gemini-interactions"
   | "vscode"
   | "bedrock-converse"
   | "ollama"

@@ -34,6 +34,14 @@ export async function routePage(parameters) {
       html("a", { href: conversationsLink({ model: route.model, gateway: route.gateway }) }, "Conversations"),
     ),
     concerns(route),
+    route.tokenizer_to_fetch &&
+      html(
+        "p",
+        { class: "note" },
+        "The model's own tokenizer is missing. For closer counts, run ",
+        html("code", null, "tokensvc tokenizers fetch"),
+        " where this service runs.",
+      ),
     summary(route),
     html("div", { class: "pair" }, fitPlot(route), errorPlot(route)),
     setAside(route),

@@ -17,6 +17,7 @@ class Template:
     expands_references = False  # tools are given their schema with each `$ref` written out
     system_separator = ""  # what stands between the system text and the tools, when it can merge with the text's end
     text_before_calls = ""  # what a message adds when it holds both text and calls
+    no_reasoning = ""  # what stands before calls in the place of reasoning that the model would still see
 
     def tool(self, tool: Tool, schema: Any) -> str:
         return spaced({"type": "function", "function": function_json(tool, schema)})
@@ -27,6 +28,9 @@ class Template:
     def calls(self, calls: list[Call]) -> str:
         """The calls of one message."""
         return BREAK.join(call.name + BREAK + call.arguments for call in calls)
+
+    def reasoning(self, text: str) -> str:
+        return text
 
     def result_label(self, result: Result) -> str:
         return ""
@@ -46,3 +50,8 @@ def function_json(tool: Tool, schema: Any) -> dict[str, Any]:
 def arguments_of(call: Call) -> dict[str, Any]:
     arguments = decode(call.arguments or "{}")
     return arguments if isinstance(arguments, dict) else {"arguments": call.arguments}
+
+
+def bare_text(value: Any) -> str:
+    """An argument between tags: a string as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else spaced(value)

@@ -1,4 +1,4 @@
-"""Gemini's three ways of counting tools."""
+"""Gemini's three ways of counting tools, and Gemma's."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -8,6 +8,7 @@ from tokensvc.counting.templates.base import BREAK, CONTROL, Template, arguments
 from tokensvc.formats import Call, Result, Tool
 
 _UNSHOWN = ("title", "additionalProperties", "default", "$schema")
+_SHOWN_TO_GEMMA = ("description", "enum", "items", "nullable", "properties", "required", "type")
 _PYTHON_TYPES = {"string": "str", "integer": "int", "number": "float", "boolean": "bool", "null": "None"}
 
 
@@ -72,6 +73,25 @@ class Gemini3(Template):
     def result_text(self, text: str, parallel: bool) -> str:
         value = decode(text)
         return _notation(value if isinstance(value, dict) else {"content": text})
+
+
+class Gemma4(Gemini3):
+    """Its template shows only some of a schema's keywords, and never parses a result."""
+
+    expands_references = False
+    text_before_calls = CONTROL + "\n"
+
+    def tool(self, tool: Tool, schema: Any) -> str:
+        def shown(member: dict[str, Any]) -> dict[str, Any]:
+            return {key: value for key, value in member.items() if key in _SHOWN_TO_GEMMA}
+
+        return super().tool(tool, rewrite(schema, shown))
+
+    def reasoning(self, text: str) -> str:
+        return f"{CONTROL}thought\n{text}\n{CONTROL}"
+
+    def result_text(self, text: str, parallel: bool) -> str:
+        return _notation({"value": text})
 
 
 def _schema_strings(schema: Any) -> Iterator[str]:

@@ -24,10 +24,27 @@ class CompactJson(JsonCalls):
         return compact(function_json(tool, schema))
 
 
+class QuotedResults(JsonCalls):
+    """Meta's template for Llama 3 writes a result as a JSON string."""
+
+    def result_text(self, text: str, parallel: bool) -> str:
+        return spaced(text)
+
+
+class DeepSeekV31(BareJson):
+    def calls(self, calls: list[Call]) -> str:
+        written = (CONTROL + call.name + CONTROL + spaced(arguments_of(call)) + CONTROL for call in calls)
+        return CONTROL + "".join(written) + CONTROL
+
+
 class DeepSeek(BareJson):
     """V3.2 and later, whose calls are XML with a special token in each tag."""
 
     tags = ("tool_calls", "invoke", "parameter")
+    no_reasoning = CONTROL  # the opening tag; every reply has the closing one
+
+    def reasoning(self, text: str) -> str:
+        return CONTROL + text
 
     def calls(self, calls: list[Call]) -> str:
         group, invoke, parameter = (CONTROL + tag for tag in self.tags)
@@ -39,6 +56,14 @@ class DeepSeek(BareJson):
                 lines.append(f'<{parameter} name="{name}" string="{is_string}">{text}</{parameter}>')
             lines.append(f"</{invoke}>")
         return "\n".join((*lines, f"</{group}>"))
+
+
+class DeepSeekV32(DeepSeek):
+    tags = ("function_calls", "invoke", "parameter")
+    no_reasoning = ""  # it does not reason unless it is told to
+
+    def result_text(self, text: str, parallel: bool) -> str:
+        return f"<result>{text}</result>\n"
 
 
 class DeepSeekV41(DeepSeek):

@@ -138,6 +138,13 @@ class Harmony(OpenAI):
         return False
 
 
+class QuotedHarmony(Harmony):
+    """The chat template that is published with gpt-oss writes a result as a JSON string."""
+
+    def result_text(self, text: str, parallel: bool) -> str:
+        return compact(text)
+
+
 class OllamaHarmony(Harmony):
     """Ollama's own template for gpt-oss shows only the top level of a schema."""
 
