@@ -38,6 +38,7 @@ PARTS = {
     "low resolution": (blob("video/mp4", mp4(60), mediaResolution={"level": "MEDIA_RESOLUTION_LOW"}), 6_000),
     "a link with offsets": ({**YOUTUBE, "video_metadata": {"start_offset": "60s", "end_offset": "1860s"}}, 473_400),
     "a link of unknown length": (YOUTUBE, 15_780),
+    "a file of unknown length": ({"fileData": {"fileUri": "files/a", "mimeType": "video/mp4"}}, 1_315),
     "raw audio": (blob("audio/pcm", encoded(bytes(32_000 * 60))), 1_920),
     "raw audio at a rate": (blob("audio/L16;codec=pcm;rate=24000", encoded(bytes(48_000 * 10))), 320),
 }

@@ -21,13 +21,14 @@ from tokensvc.tokenizing import engines
 _PAGE_TEXT_TOKENS = 500
 _BYTES_PER_PAGE = 50_000
 _BUILTIN_TOOL_TOKENS = 300
-_REMOTE_RECORDING_SECONDS = 60
 _BYTES_PER_SECOND = {"audio": 16_000, "video": 160_000}
 _REMOTE_DOCUMENT_STDDEV = 5_000
 _PAGE_STDDEV = 270  # whether and at what size a page is also sent as a picture
 _UNKNOWN_TOOL_STDDEV = 600
 _RAW_BLOCK_STDDEV = 10
 _AUDIO_ERROR = 0.1
+# In recorded calls, a linked file lasts a few seconds, and a video on YouTube about a minute.
+_LINKED_SECONDS, _YOUTUBE_SECONDS, _LINKED_SECONDS_STDDEV = 5, 60, 100
 
 # The opening words of a long string in a schema.
 _LONG_STRING = re.compile(r'"(?=([^"\\]{0,40}))((?:[^"\\]|\\.)*+)"')
@@ -224,14 +225,17 @@ class Tally:
             frame = video.second.get(media.detail or self._media_detail, video.second["auto"]) - rate
             rate, error = rate + frame * (timing.frames_per_second or 1), video.error
         seconds = played_seconds(content, timing)
-        if seconds is None:
-            seconds = len(content) / _BYTES_PER_SECOND[media.kind] if content else _REMOTE_RECORDING_SECONDS
-            self.add_stddev(
-                200 + 2 * seconds * rate,
-                "Audio or video of unknown duration is estimated from its size, or as a minute.",
-            )
-        else:
+        if seconds is not None:
             self.add_stddev(10 + error * seconds * rate, "Audio and video are estimated from their duration.")
+        elif content:
+            seconds = len(content) / _BYTES_PER_SECOND[media.kind]
+            self.add_stddev(200 + 2 * seconds * rate, "Audio or video of unknown duration is estimated from its size.")
+        else:
+            seconds = _YOUTUBE_SECONDS if "youtu" in media.reference else _LINKED_SECONDS
+            self.add_stddev(
+                _LINKED_SECONDS_STDDEV * rate,
+                "Audio or video given by URL or id is never fetched, so its length is a guess.",
+            )
         self.add("media", round(seconds * rate))
 
     def _image(self, media: Media, content: bytes) -> None:
