@@ -159,6 +159,7 @@ def test_a_prompt_that_shrank_unseen_is_not_put_down_to_the_pause(service):
         ("claude-sonnet-4-5", "office", "5m", 0.006 * (3.75 - 0.3), "Anthropic"),
         ("claude-sonnet-4-5", "office", "1h", 0.006 * (6 - 0.3), "Anthropic"),
         ("us.anthropic.claude-sonnet-4-5-20250929-v1:0", "office", "5m", 0.006 * (3.75 - 0.3), "Anthropic"),
+        ("claude-sonnet-4-5", "127.0.0.1:4000", "5m", 0.006 * (3.75 - 0.3), "Anthropic"),
         ("gpt-4o", "ollama", "5m", None, None),
         ("house-model", "office", "5m", None, None),
     ],

@@ -5,7 +5,8 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from tokensvc.catalog.listed import Listed, listings
-from tokensvc.catalog.names import canonical, is_local
+from tokensvc.catalog.names import canonical, is_local, is_local_ollama
+from tokensvc.catalog.windows import is_closed
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, ModelPrice
@@ -69,7 +70,8 @@ def _listed(model: str, gateway: str) -> Listed | None:
     """
     from genai_prices.data import providers
 
-    if is_local(model, gateway):
+    # Ollama's users give a local model a closed one's name, for tools that know no other.
+    if is_local_ollama(model, gateway) or (is_local(model, gateway) and not is_closed(model)):
         return None
     names = (model.lower(), model.lower().rpartition("/")[2], canonical(model))
     named = [provider for provider in providers if provider.id == gateway.lower()]

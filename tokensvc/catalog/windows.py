@@ -69,11 +69,16 @@ def _hosted_limits(model: str, gateway: str) -> ModelLimits | None:
     return next((rule for host in hosts for rule in host.limits if re.search(rule.match, name)), None)
 
 
+def is_closed(model: str) -> bool:
+    """Nobody can run such a model at home. Behind a local label, it can only be a proxy's."""
+    maker, rule = find_rule(resolved(model)) or ("", None)
+    return rule is not None and not makers()[maker].open_weights
+
+
 def _served_limits(model: str, gateway: str) -> ModelLimits:
     name = resolved(model)
     maker, rule = find_rule(name) or ("", None)
-    # Behind a local label, a closed model can only be a proxy's, so its maker's limits hold.
-    if rule and not makers()[maker].open_weights:
+    if rule and is_closed(model):
         return rule
     if is_local(model, gateway):
         return ModelLimits()

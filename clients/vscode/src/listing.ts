@@ -84,7 +84,7 @@ function isFromOllama(entry: Entry): boolean {
 
 async function fromOllama(listed: ListedModel, ask: AskServer): Promise<ListedModel> {
   const [running, shown] = await Promise.all([ask("/api/ps"), ask("/api/show", { model: listed.id })]);
-  if (running === undefined) return listed;
+  if (running === undefined) return { ...listed, truncates: true };
   const info = (at(shown, "model_info") ?? {}) as Record<string, unknown>;
   const trained = Number(info[`${info["general.architecture"]}.context_length`]) || undefined;
   const capabilities = at(shown, "capabilities");
@@ -115,8 +115,10 @@ async function fromLmStudio(listed: ListedModel, ask: AskServer): Promise<Listed
       older.find((each) => at(each, "id") === listed.id),
       "loaded_context_length",
     );
-  // Whether it cuts is a setting that it does not list. The default drops the middle of the history.
-  return { ...listed, window, truncates: true, takesImages: at(model, "capabilities.vision") !== false };
+  const takesImages = at(model, "capabilities.vision") !== false;
+  // It gives tools to every model, trained for them or not. Whether it cuts is a setting that it does not list, and
+  // the default drops the middle of the history.
+  return { ...listed, window, truncates: true, takesImages };
 }
 
 async function fromLlamaCpp(listed: ListedModel, ask: AskServer): Promise<ListedModel> {

@@ -172,7 +172,7 @@ export class Model {
   }
 
   get #memoryKey(): string {
-    return `budget ${this.around.gateway.settings.url} ${this.listed.id}`;
+    return `budget ${this.around.gateway.settings.url} ${this.listed.id} ${this.#limits.maxInputTokens ?? ""}`.trimEnd();
   }
 }
 

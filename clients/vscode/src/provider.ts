@@ -76,7 +76,7 @@ export class Provider implements vscode.LanguageModelChatProvider, vscode.Dispos
       await model.loading;
       await model.respond(information.maxInputTokens, ask, emit, abort.signal);
       // The call has loaded a local model, so now its server states the window.
-      if (model.listed.truncates && !model.listed.window) void this.#listAgain();
+      if (model.listed.awaitsLoading || (model.listed.truncates && !model.listed.window)) void this.#listAgain();
     } catch (error) {
       if (!abort.signal.aborted) throw error;
     } finally {
