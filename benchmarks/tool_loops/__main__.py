@@ -23,6 +23,7 @@ from tokensvc import TokenService
 from tokensvc.schemas.replies import Count
 from tokensvc.tokenizing.vocabularies import known_vocabularies
 
+_NO_VOCABULARY = "minimax"  # its templates are counted with its stand-in on both sides
 WORST_WITH_OWN_VOCABULARY = 0.015
 MEAN_WITH_STAND_IN, WORST_WITH_STAND_IN = 0.02, 0.05
 # Recorded calls of gpt-oss are a little shorter than its renderer's, and recordings win.
@@ -79,16 +80,19 @@ def main() -> None:
 
     def row(model: str, among: dict[Case, Request]) -> list[str]:
         real, stand_in = errors(own, among, model), errors(default, among, model)
+        if model.startswith(_NO_VOCABULARY):
+            return [model, f"{max(real, key=abs):+z.1%}", "not measured", "not measured"]
         return [
             model,
-            f"{max(real, key=abs):+.1%}",
+            f"{max(real, key=abs):+z.1%}",
             f"{mean(map(abs, stand_in)):.1%}",
             f"{max(stand_in, key=abs):+.1%}",
         ]
 
     rows = [*(row(model, published) for model in TEMPLATES), *(row(model, rendered) for model in RENDERERS)]
     print(table(("Model", "Own vocabulary, worst", "Default install, mean", "Default install, worst"), rows))
-    stand_ins = list(map(abs, errors(default, published)))
+    measured = {case: loop for case, loop in published.items() if not case[0].startswith(_NO_VOCABULARY)}
+    stand_ins = list(map(abs, errors(default, measured)))
     short = [case for case in cases if min(default[case].tokens, own[case].tokens) < truth[case]]
     print(f"\nOver the templates, the default install has a mean error of {mean(stand_ins):.1%}.")
     print(f"The bound is too low in {len(short)} of {len(cases)} loops.", *short)

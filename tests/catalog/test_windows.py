@@ -26,6 +26,7 @@ def test_a_short_name_has_its_models_window(catalog, model, listed_as):
 
 def test_a_size_never_takes_the_window_of_another(catalog):
     assert catalog.profile("qwen3-coder-7b").context_window is None
+    assert catalog.profile("deepseek-r1-7b").context_window is None
 
 
 @pytest.mark.parametrize(
@@ -44,7 +45,13 @@ def test_copilot_caps_the_prompt_whatever_is_reserved(service, model, gateway, c
 
 @pytest.mark.parametrize(
     ("model", "gateway", "fits"),
-    [("gpt-oss:120b-cloud", "ollama", True), ("gpt-oss:120b", "ollama.com", True), ("gpt-oss:120b", "ollama", False)],
+    [
+        ("gpt-oss:120b-cloud", "ollama", True),
+        ("gpt-oss:120b", "ollama.com", True),
+        ("gpt-oss:120b", "ollama", False),
+        ("gpt-oss:120b", "ollama.company.com", False),
+        ("gpt-oss:120b", "ollama.eastus.cloudapp.azure.com", False),
+    ],
 )
 def test_only_a_local_ollama_obeys_num_ctx(service, model, gateway, fits):
     assert service.count(model=model, gateway=gateway, request=LONG).fits is fits

@@ -40,6 +40,7 @@ PARTS = {
     "a link of unknown length": (YOUTUBE, 15_780),
     "a file of unknown length": ({"fileData": {"fileUri": "files/a", "mimeType": "video/mp4"}}, 1_315),
     "raw audio": (blob("audio/pcm", encoded(bytes(32_000 * 60))), 1_920),
+    "raw audio that starts like an MP3": (blob("audio/pcm", encoded(b"\xff\xfb\x90\x00" * 8_000 * 60)), 1_920),
     "raw audio at a rate": (blob("audio/L16;codec=pcm;rate=24000", encoded(bytes(48_000 * 10))), 320),
 }
 

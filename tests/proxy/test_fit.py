@@ -8,6 +8,7 @@ from contextlib import closing
 
 import pytest
 
+from benchmarks.tool_loops.loops import LOOPS
 from tests.checks.histories import LIST_KEYS, assert_valid, say, use_tools
 from tests.prompts import words
 from tests.proxy.test_serve import CHAT, SSE, Proxy
@@ -293,6 +294,14 @@ def test_a_listed_window_is_known_before_any_refusal(proxy, upstream, model):
     assert refusals(upstream) == 0
     (asked,) = (seen.headers for seen in upstream.asked)
     assert ("authorization" in asked, "x-tokensvc-client" in asked) == (True, False)
+
+
+def test_a_wide_bound_alone_cuts_nothing(proxy, upstream):
+    request = LOOPS["63 short calls"]
+    count = proxy.post("/count", model="deepseek-chat", gateway="acme", request=request)
+    proxy.http.put("/models/deepseek-chat?gateway=acme", json={"max_input_tokens": count["tokens"] - 1})
+
+    assert FITTED not in proxy.call(CHAT, "deepseek-chat", request).headers
 
 
 def test_a_server_that_cuts_in_silence_gets_a_fitted_call(proxy, upstream, model):

@@ -1,5 +1,6 @@
 """Find a model in genai-prices, under any of the names that its hosts give it."""
 
+import re
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -7,6 +8,8 @@ from tokensvc.catalog.names import canonical, shorter_names, without_size
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider
+
+_HUGE = re.compile(r"-(\d{3,}b|\d+t)\b")
 
 
 class Listed(NamedTuple):
@@ -27,7 +30,9 @@ def listings(name: str, any_size: bool = True) -> list[list[Listed]]:
     groups = [table.get(each) for each in names for table in (index.exact, index.shortened)]
     if (bare := without_size(name)) == names[-1]:
         groups.append(index.sizeless.get(bare) if any_size else None)
-    else:  # Ollama's tags add the size to a model that has only one, as in `deepseek-v3.1:671b`.
+    elif _HUGE.search(name):
+        # Ollama's tags add the size to a model that is listed with none, as in `deepseek-v3.1:671b`. A smaller size
+        # is a distilled model.
         groups += [table.get(bare) for table in (index.exact, index.shortened) if bare not in index.sizeless]
     return list(filter(None, groups))
 

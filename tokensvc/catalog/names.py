@@ -21,7 +21,7 @@ _LOCAL_ID = re.compile(
     r"^(ollama(_chat)?|lm.?studio|(hosted_)?vllm|llamafile)/|:(latest|e?[\d.x]+[bm])\b|^/|gguf|\bmlx\b|\bi?q\d_[k01]"
 )
 _OLLAMA = re.compile(r"ollama|:11434\b|:(latest|e?[\d.x]+[bm])\b")  # its name, its port or one of its tags
-_OLLAMA_CLOUD = re.compile(r"[:-]cloud$|^\S*ollama(\.com|\S*cloud)")
+_OLLAMA_CLOUD = re.compile(r"[:-]cloud$|^((www\.|api\.)?ollama\.com(:443)?|ollama[-_ ]?cloud) ")
 # Endings that name a release or a packaging of a model.
 _VARIANT = re.compile(
     r"-(latest|preview|exp|free|cloud|thinking|instruct|it|maas|tput|fp\d+|q\d\w*|v\d|\d{4}|\d{8}|\d\d-\d\d|0)$"

@@ -19,9 +19,9 @@ _AVI_HEADER = re.compile(rb"avih.{4}(.{4}).{12}(.{4})", re.DOTALL)
 
 def played_seconds(content: bytes, timing: Timing) -> float | None:
     """Of the part that the request asks for. None when neither the file nor the request tells."""
-    whole = _from_header(content)
-    if whole is None and content and timing.bytes_per_second:
-        whole = len(content) / timing.bytes_per_second
+    # Raw samples can look like any header. Only a WAV file is often sent under their type.
+    is_raw = timing.bytes_per_second and not content.startswith(b"RIFF")
+    whole = len(content) / timing.bytes_per_second if is_raw else _from_header(content)
     end = min(filter(None, (whole, timing.end)), default=None)
     return None if end is None else max(end - timing.start, 0.0)
 

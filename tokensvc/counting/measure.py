@@ -9,7 +9,7 @@ from msgspec import Struct
 # Stored with each observation. Raise it when a stored count changes its meaning.
 MEASURE_VERSION = 3
 # Older counts still hold, but for tool calls in the templates whose names start like this, by version.
-RECOUNTED = {2: ("mistral", "harmony"), 3: ("qwen", "glm", "kimi", "minimax", "gemma", "deepseek")}
+RECOUNTED = {2: ("mistral", "harmony"), 3: ("qwen", "glm", "kimi", "minimax", "gemma", "gemini", "deepseek")}
 
 Counts = Mapping[str, float]
 Section = Literal["tools", "system", "messages", "overhead"]

@@ -133,6 +133,10 @@ class Fitting:
         limits = (self._window, own_window, limit.max_input(reserved) if limit else None)
         room = min(filter(None, limits), default=MAX_TOKENS)
 
+        # A wide bound alone is no reason to cut where a refusal would come, and be rescued.
+        is_cut_silently = own_window is not None or route.state.limits.truncates
+        is_worth_a_cut = is_cut_silently or whole.estimate > DEFAULT_THRESHOLD * room
+
         shortened = removed = 0
         if not prompt.uses_tools:
             room = int(DEFAULT_THRESHOLD * min(room, whole.estimate)) if call.was_refused and not lowered_to else room
@@ -143,7 +147,7 @@ class Fitting:
                 cut = _with_last_text_cut(history, lambda cut: count(cut).raw * whole.estimate <= whole.raw * room)
             if cut:
                 request, shortened = cut, 1
-        elif has_overflowed or whole.tokens > room:
+        elif has_overflowed or (whole.tokens > room and is_worth_a_cut):
             # The agent may be about to summarize by itself, so until a refusal only the limit itself is a trigger.
             threshold = DEFAULT_THRESHOLD if call.was_refused else 1.0
             fields: dict[str, Any] = {"request": request, "format": call.format, "threshold": threshold}
