@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar, get_args
 
 import msgspec
@@ -33,6 +33,7 @@ ROUTE_QUERY = ("model", "gateway", "client")
 
 # Up to this size, a count takes less time than handing it to a thread would.
 _SMALL_BODY_BYTES = 4096
+_NAME_SCHEMA: Any = {"type": "string", "minLength": 1}
 _QUERY_SCHEMAS = {
     name: msgspec.json.schema(get_args(kind)[0])
     for fields in (EditorLimits, RoutePageFields, ConversationPageFields, CostFields)
@@ -61,7 +62,9 @@ def endpoint(
     class Described(Operation):
         def __post_init__(self) -> None:
             self.summary, self.description = self.description, None
-            self.parameters = [*(self.parameters or ()), *map(_query_parameter, query)]
+            # Litestar calls a parameter that may hold slashes a URI, and a model's id is none.
+            in_path = [replace(each, schema=_NAME_SCHEMA) for each in self.parameters or ()]
+            self.parameters = [*in_path, *map(_query_parameter, query)]
             assert self.responses is not None
             self.responses["default"] = self.responses.pop("400")
             if self.request_body and example:
@@ -161,5 +164,5 @@ def _is_loaded(store: Store, fields: dict[str, Any]) -> bool:
 
 
 def _query_parameter(name: str) -> Parameter:
-    schema: Any = _QUERY_SCHEMAS.get(name, {"type": "string", "minLength": 1})
+    schema: Any = _QUERY_SCHEMAS.get(name, _NAME_SCHEMA)
     return Parameter(name=name, param_in="query", schema=schema)
