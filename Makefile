@@ -26,7 +26,7 @@ test-client:
 test-python:
 	.venv/bin/pytest $(or $(ARGS),$(IN_PARALLEL))
 
-# The long runs that `make test` leaves out.
+# The slow tests that `make test` leaves out.
 soak: install
 	.venv/bin/pytest -m soak $(IN_PARALLEL)
 

@@ -23,6 +23,8 @@ from tokensvc.proxy.deadline import SECONDS_PER_MIB
 from tokensvc.storage.database import Database
 from tokensvc.storage.route_list import LIST_COLUMNS
 
+pytestmark = pytest.mark.soak
+
 MIB = 2**20
 
 

@@ -17,6 +17,8 @@ from tests.servers import Server, eventually
 from tokensvc.api.app import Settings, create_app
 from tokensvc.counting import load_tokenizer
 
+pytestmark = pytest.mark.soak
+
 SLOW_PAGE = b"BT /F1 12 Tf (one two) Tj ET " * 20_000
 
 

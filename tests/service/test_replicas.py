@@ -12,6 +12,8 @@ from tests.servers import Server, eventually
 from tokensvc import TokenService
 from tokensvc.storage.routes import PAGE_ROWS
 
+pytestmark = pytest.mark.soak
+
 MODEL = "gpt-4o"
 # The last is the request of `report(server, 3)`, whose count that report moves whatever else it teaches.
 PROBES = [

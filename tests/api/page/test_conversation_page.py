@@ -15,6 +15,8 @@ from tests.proxy.test_serve import CHAT, Proxy
 from tests.proxy.upstream import Upstream
 from tests.servers import Server, eventually
 
+pytestmark = pytest.mark.soak
+
 TOOLS = [{"type": "function", "function": {"name": "search", "description": words(800)}}]
 
 

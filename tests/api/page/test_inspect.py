@@ -6,6 +6,8 @@ from playwright.sync_api import expect
 from tests.api.page.browser import figure, route_url, tab_to
 from tests.prompts import chat, words
 
+pytestmark = pytest.mark.soak
+
 TOOLS = [
     {"type": "function", "function": {"name": name, "description": words(size), "parameters": {"type": "object"}}}
     for name, size in (("read_file", 40), ("<b>search</b>", 300))

@@ -11,6 +11,8 @@ from tests.prompts import chat, teach
 from tests.servers import Server
 from tokensvc import TokenService
 
+pytestmark = pytest.mark.soak
+
 HOSTILE = [
     '<img src=x onerror="alert(1)">',
     "a/../b?c=d&e#f %2F+'",
