@@ -21,6 +21,8 @@ from tests.prompts import chat
 from tests.servers import Server, eventually
 from tokensvc import TokenService
 
+pytestmark = pytest.mark.soak
+
 MODEL = "gpt-4o"
 
 
@@ -34,9 +36,8 @@ def samples(server):
     return server.http.get(f"/calibrations/{MODEL}").json()["samples"]
 
 
-@pytest.mark.parametrize("kills", [2, pytest.param(20, marks=pytest.mark.soak)])
-def test_kill_9_neither_loses_nor_doubles_a_report(any_database, kills):
-    ids, random = itertools.count(), Random(0)
+def test_kill_9_neither_loses_nor_doubles_a_report(any_database):
+    ids, random, kills = itertools.count(), Random(0), 20
     acknowledged, in_doubt = [], []
 
     def report_until_killed(server):
@@ -92,7 +93,6 @@ def test_a_locked_database(database):
         assert_recovers(server)
 
 
-@pytest.mark.soak
 def test_reads_are_not_queued_behind_writes_that_wait(database):
     with Server(database) as server, ThreadPoolExecutor(32) as pool:
         report(server)
@@ -108,7 +108,6 @@ def test_reads_are_not_queued_behind_writes_that_wait(database):
             assert not any(write.done() for write in writes)
 
 
-@pytest.mark.soak
 def test_writes_that_queue_for_a_locked_database_are_refused_together(database):
     with Server(database) as server, ThreadPoolExecutor(96) as pool:
         report(server)
@@ -121,7 +120,6 @@ def test_writes_that_queue_for_a_locked_database_are_refused_together(database):
         assert sum(write.result().status_code == 503 for write in writes) > 64
 
 
-@pytest.mark.soak
 def test_one_locked_route_does_not_fail_the_others(postgres):
     database = postgres.new_database()
     with Server(database) as server, ThreadPoolExecutor(20) as pool, psycopg.connect(database) as blocker:
@@ -136,7 +134,6 @@ def test_one_locked_route_does_not_fail_the_others(postgres):
         assert server.http.get("/healthz").json() == {"status": "ok"}
 
 
-@pytest.mark.soak
 def test_work_that_callers_leave_behind_is_capped_and_counting_goes_on(postgres):
     database = postgres.new_database()
     body = json.dumps({"model": MODEL, "text": "hi", "prompt_tokens": 9}).encode().ljust(2**20)
@@ -208,7 +205,6 @@ def test_a_database_that_is_down(postgres):
         assert "secret-password" not in server.log
 
 
-@pytest.mark.soak
 def test_a_database_that_hangs(postgres):
     with Server(postgres.new_database()) as server:
         report(server)
@@ -218,7 +214,6 @@ def test_a_database_that_hangs(postgres):
         assert_recovers(server)
 
 
-@pytest.mark.soak
 def test_a_write_in_flight_gives_up_on_a_database_that_hangs_and_sigterm_ends_the_service(postgres):
     database = postgres.new_database()
     with Server(database) as server, ThreadPoolExecutor(1) as pool, psycopg.connect(database) as blocker:
@@ -233,7 +228,6 @@ def test_a_write_in_flight_gives_up_on_a_database_that_hangs_and_sigterm_ends_th
             assert server.process.wait(30) == 0
 
 
-@pytest.mark.soak
 def test_connections_that_hang_are_replaced(postgres):
     database = postgres.new_database()
     with Server(database) as server:
@@ -243,7 +237,6 @@ def test_connections_that_hang_are_replaced(postgres):
             assert_recovers(server, 30)  # each silent connection is waited for before it is replaced
 
 
-@pytest.mark.soak
 def test_a_replica_whose_connection_hangs_while_it_catches_up_still_follows(postgres):
     database = postgres.new_database()
     with Server(database) as server, psycopg.connect(database) as blocker:
