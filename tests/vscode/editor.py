@@ -16,6 +16,7 @@ from benchmarks.ports import free_port
 from tests.servers import eventually
 
 PACKAGE = Path(__file__).parents[2] / "clients/vscode/tokensvc.vsix"
+MANAGE_MODELS = "workbench.action.chat.manage"  # opening it starts Copilot Chat
 
 
 class Editor:
@@ -28,7 +29,9 @@ class Editor:
         self.page.goto(f"{url}/?folder={workspace}")
         eventually((sockets / workspace.name).exists, 180)
         self._driver = httpx.Client(transport=httpx.HTTPTransport(uds=str(sockets / workspace.name)), timeout=240)
-        self.command("workbench.action.chat.manage")
+        # The workbench registers this command when it is idle, which can be after extensions have started.
+        eventually(lambda: MANAGE_MODELS in self.run("return vscode.commands.getCommands()"), 120)
+        self.command(MANAGE_MODELS)
         eventually(lambda: self.run("return vscode.extensions.getExtension('GitHub.copilot-chat')?.isActive"), 120)
         self.command("workbench.action.closeAllEditors")
 
