@@ -1,6 +1,6 @@
 """Write in the marks that Claude's tokens hold: where words start and end, their case, and the spaces left out.
 
-The result equals that of `ctok.normalize.stream`, which explains each rule.
+The result is that of `ctok.normalize.stream`, which explains each rule, with other characters for the marks.
 """
 
 import re
@@ -9,14 +9,13 @@ from functools import cache, lru_cache
 from itertools import groupby
 
 from ctok import constants
-from ctok.constants import BOW_G as BOW
-from ctok.constants import CAPS_G as CAPS
-from ctok.constants import EOW_G as EOW
-from ctok.constants import SHIFT_G as SHIFT
 from ctok.normalize import _digit_border, _digit_run, _is_selector, _is_upper, _marks_like_punct, classify, mark_case
 
-# Stands at both ends of a number that is marked as punctuation is. Normalized text has no private-use characters.
-_NUMBER_EDGE = "\ue010"
+# Normalized text has no control characters, so they can be the marks. ctok's own take three bytes each, which makes
+# the vocabulary half as large again in memory, and every text slower to search.
+BOW, EOW, SHIFT, CAPS = "\x01", "\x02", "\x03", "\x04"
+OWN_MARKS = {constants.BOW_G: BOW, constants.EOW_G: EOW, constants.SHIFT_G: SHIFT, constants.CAPS_G: CAPS}
+_NUMBER_EDGE = "\x05"  # stands at both ends of a number that is marked as punctuation is
 _WORD_STARTS = (BOW, SHIFT + BOW, CAPS + BOW)
 _REMEMBERED_WORDS, _MAX_REMEMBERED_LENGTH = 2**15, 100
 
@@ -38,9 +37,8 @@ class Marker:
         after_new_letter = f"|(?<=[{new_letter}]...)" if new_letter else ""
         self._contraction = re.compile(f"'{BOW}(?=(?:{suffix}){EOW})(?!(?<=[{border}]..){after_new_letter})")
 
-    def mark(self, normalized: str, starts_with_space: bool) -> str:
-        """`starts_with_space` is of the text before it was normalized."""
-        text = translated(normalized, constants.LITERAL_MARKER_ESCAPE_TABLE)
+    def mark(self, text: str, starts_with_space: bool) -> str:
+        """`text` is normalized, and `starts_with_space` tells how it was before."""
         if not self._frame_ends_in_space:
             return self._mark(text)
         if starts_with_space and text[1:2] != " ":
@@ -52,7 +50,8 @@ class Marker:
         return (" " if marked.startswith("'") else BOW) + marked
 
     def _mark(self, text: str) -> str:
-        text = self._number.sub(_with_edges, text)
+        if not text.isascii():
+            text = self._number.sub(_with_edges, text)
         text = self._space_after_border.sub(EOW + " ", text)
         text = self._space_before_border.sub(" " + BOW, text)
         parts = self._word.split(text)
@@ -74,14 +73,7 @@ class Marker:
         if _capitals().isdisjoint(word):
             return f"{BOW}{word}{EOW}"
         cased = mark_case(word, self._shortest_all_caps)
-        return f"{cased[0]}{BOW}{cased[1:]}{EOW}" if cased[0] in (SHIFT, CAPS) else f"{BOW}{cased}{EOW}"
-
-
-def translated(text: str, table: dict[int, str]) -> str:
-    """`str.translate` looks up every character, which is slow for text that is not ASCII."""
-    for old, new in table.items():
-        text = text.replace(chr(old), new)
-    return text
+        return f"{OWN_MARKS[cased[0]]}{BOW}{cased[1:]}{EOW}" if cased[0] in OWN_MARKS else f"{BOW}{cased}{EOW}"
 
 
 def _with_edges(number: re.Match[str]) -> str:
@@ -108,8 +100,6 @@ def _class_of(character: str) -> str:
     if kind == constants.WORDY:
         # ctok knows a few letters that Python's Unicode may not. Before an apostrophe they act as punctuation.
         return "new_letter" if _marks_like_punct(character) else "letter"
-    if character in constants.MARKER_GLYPHS:
-        return "other"
     if _is_selector(character):
         return "selector"
     if _digit_border(character):

@@ -4,17 +4,19 @@ import re
 from importlib.resources import files
 
 import msgspec
-from ctok.constants import EOW_G, ESCAPED_MARKER_LITERALS, QUOTE_FOLD
+from ctok.constants import QUOTE_FOLD
 from ctok.main import FAMILIES, _family
 from ctok.normalize import nfc
 from ctok.notation import parse_marked
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 
-from tokensvc.tokenizing.claude.marking import Marker, translated
+from tokensvc.tokenizing.claude.marking import BOW, CAPS, EOW, OWN_MARKS, SHIFT, Marker
 from tokensvc.tokenizing.hugging_face import token_counter
 
-# One token of a character that has no piece. Normalized text has no private-use characters.
-_BYTES_TOKEN = "\ue011"
+_BYTES_TOKEN = "\x06"  # one token of a character that has no piece; like the marks, it is in no normalized text
+# No piece spans two of these: a number, white space, or a word or other run with its marks.
+_RUN = f"[0-9]+|[ \t\n]+|[{SHIFT}{CAPS}]?{BOW}?[^0-9 \t\n{SHIFT}{CAPS}{BOW}{EOW}]+{EOW}?"
+_NORMALIZED_ASCII = {code: nfc(chr(code)) or None for code in range(128)}
 
 
 class _Settings(msgspec.Struct):
@@ -37,19 +39,20 @@ class Tiler:
         self._marker = Marker(settings.allcaps_min, settings.frame_bow)
 
         self._byte_prefixes = frozenset(map(bytes.fromhex, file.tokens.pop("bytes_fallback")))
-        pieces = {parse_marked(piece) for group in file.tokens.values() for piece in group}
-        pieces.update(contraction + EOW_G for contraction in file.tokens["contractions"])
+        marks = str.maketrans(OWN_MARKS)
+        pieces = {parse_marked(piece).translate(marks) for group in file.tokens.values() for piece in group}
+        pieces.update(contraction + EOW for contraction in file.tokens["contractions"])
         self._alphabet = frozenset("".join(pieces))
         self._without_piece = re.compile(f"[^{re.escape(''.join(piece for piece in pieces if len(piece) == 1))}]")
         spelled = {*map(self._spelled, pieces), *self._alphabet, _BYTES_TOKEN}
         tokenizer = Tokenizer(models.Unigram([(piece, -1.0) for piece in sorted(spelled)], unk_id=0))
-        # No piece spans the end of a word, and the model remembers the words that it has tiled.
-        tokenizer.pre_tokenizer = pre_tokenizers.Split(EOW_G, "merged_with_previous")
+        # The model remembers the runs that it has tiled, and short ones come again most often.
+        tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(_RUN), "isolated")
         self._fewest_pieces = token_counter(tokenizer)
 
     def count(self, text: str) -> int:
         """As a message's whole content, without the frame around it."""
-        normalized = translated(nfc(text, fold_quotes=False), self._quote_folds)
+        normalized = self._normalized(text)
         content = normalized.rstrip("\n")
         tokens = self._fewest_pieces(self._spelled(self._marker.mark(content, text.startswith(" "))))
         if line_breaks := normalized[len(content) :]:
@@ -57,13 +60,22 @@ class Tiler:
             tokens += self._fewest_pieces(line_breaks + "\n\n") - 1
         return tokens
 
+    def _normalized(self, text: str) -> str:
+        """`str.translate` is quick only for ASCII, so ctok is not asked to fold the quotes of other text."""
+        if text.isascii():
+            return text.translate(_NORMALIZED_ASCII)
+        text = nfc(text, fold_quotes=False)
+        for quote, plain in self._quote_folds.items():
+            text = text.replace(chr(quote), plain)
+        return text
+
     def _spelled(self, text: str) -> str:
-        return self._without_piece.sub(self._in_bytes, text)
+        return text if text.isascii() else self._without_piece.sub(self._in_bytes, text)
 
     def _in_bytes(self, found: re.Match[str]) -> str:
         """A character for each token that it costs: one for its longest known prefix, and one for each byte left."""
         character = found[0]
-        encoded = ESCAPED_MARKER_LITERALS.get(character, character).encode()
+        encoded = character.encode()
         prefix = 3 if encoded[:3] in self._byte_prefixes else 2 if encoded[:2] in self._byte_prefixes else 1
         # A few have no piece of their own, but are part of longer ones.
         first = character if character in self._alphabet else _BYTES_TOKEN
