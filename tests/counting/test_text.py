@@ -1,5 +1,7 @@
 import base64
 import gzip
+import json
+import re
 import unicodedata
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -42,7 +44,8 @@ PIECES += [
     "\x01",
 ]
 # What ctok has rules for: spaces, contractions, odd cases, selectors, numbers, and the characters that it marks with.
-CLAUDE_PIECES = [*PIECES, *" " * 12, *"'''", *"sAΣẞϴ²½１்：\u1c89\ufe0f\ufdd0\ufdd1\ufdd3\ue010\ue011\u3000\xa0\x00"]
+CLAUDE_PIECES = [*PIECES, *" " * 12, *"'''", *"sAΣẞϴ²½１்：\u1c89\ufe0f\ufdd0\ufdd1\ufdd3\ue000\u3000\xa0"]
+CLAUDE_PIECES += [*map(chr, range(8)), "THE", "Whereas", "ПРИВЕТ"]
 TEXTS = st.lists(st.sampled_from(PIECES) | st.text(max_size=4), max_size=30).map("".join)
 SOURCE = "".join(path.read_text() for path in sorted(Path(tiktoken.__file__).parent.glob("*.py"))) * 3
 
@@ -154,6 +157,16 @@ def test_claude_counts_equal_ctok_for_characters_that_fall_back_to_bytes(agrees_
     characters = [chr(code) for code in range(0, 0x110000, step) if not 0xD800 <= code < 0xE000]
     for start in range(0, len(characters), 100):
         agrees_with_ctok("".join(characters[start : start + 100]))
+
+
+@pytest.mark.parametrize("step", [23, pytest.param(1, marks=pytest.mark.soak)])
+def test_claude_counts_equal_ctok_for_the_text_of_each_piece(agrees_with_ctok, step):
+    """A piece is missed if text is split inside it, or if it is taken for a whole word and is none."""
+    for file in (files("ctok") / "data").iterdir():
+        pieces = [piece for group in json.loads(file.read_bytes())["tokens"].values() for piece in group]
+        for start in range(0, len(pieces), 100 * step):
+            texts = [re.sub("⟨.*?⟩", " ", piece) for piece in pieces[start : start + 100 * step : step]]
+            agrees_with_ctok("".join(f"{text}{text.title()}{text.upper()}\n" for text in texts))
 
 
 def test_long_claude_text_loses_nothing_at_its_cuts(agrees_with_ctok):

@@ -1,10 +1,12 @@
 """Write in the marks that Claude's tokens hold: where words start and end, their case, and the spaces left out.
 
 The result is that of `ctok.normalize.stream`, which explains each rule, with other characters for the marks.
+A word that is one token is written as `WHOLE_WORD`, as nothing is left to learn from its letters.
 """
 
 import re
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from itertools import groupby
 
@@ -16,15 +18,17 @@ from ctok.normalize import _digit_border, _digit_run, _is_selector, _is_upper, _
 BOW, EOW, SHIFT, CAPS = "\x01", "\x02", "\x03", "\x04"
 OWN_MARKS = {constants.BOW_G: BOW, constants.EOW_G: EOW, constants.SHIFT_G: SHIFT, constants.CAPS_G: CAPS}
 _NUMBER_EDGE = "\x05"  # stands at both ends of a number that is marked as punctuation is
+ANY_LETTERS = "\x06"
+WHOLE_WORD = BOW + ANY_LETTERS + EOW
 _WORD_STARTS = (BOW, SHIFT + BOW, CAPS + BOW)
 _REMEMBERED_WORDS, _MAX_REMEMBERED_LENGTH = 2**15, 100
 
 
 class Marker:
-    def __init__(self, shortest_all_caps: int | None, frame_ends_in_space: bool) -> None:
+    def __init__(self, shortest_all_caps: int | None, frame_ends_in_space: bool, pieces: Iterable[str]) -> None:
         self._shortest_all_caps = shortest_all_caps
         self._frame_ends_in_space = frame_ends_in_space
-        self._remembered_word = lru_cache(_REMEMBERED_WORDS)(self._marked_word)
+        self._remembered_word = lru_cache(_REMEMBERED_WORDS)(self._written_word)
         classes = _character_classes()
         number, selector, new_letter = classes["number"], classes["selector"], classes["new_letter"]
         letter = classes["letter"] + new_letter
@@ -33,6 +37,10 @@ class Marker:
         self._space_after_border = re.compile(f" (?<=[{border}] )(?! )")
         self._space_before_border = re.compile(f" (?=[{border}])(?!'[{letter}])")
         self._word = re.compile(f"([{letter}]+)")
+        # Shorter words stay spelled out, as they may turn out to end a contraction.
+        self.whole_words = frozenset(
+            filter(re.compile(f"[{SHIFT}{CAPS}]?{BOW}[{letter}]{{3,}}{EOW}").fullmatch, pieces)
+        )
         suffix = "|".join(constants.CONTRACTION_SUFFIXES)
         after_new_letter = f"|(?<=[{new_letter}]...)" if new_letter else ""
         self._contraction = re.compile(f"'{BOW}(?=(?:{suffix}){EOW})(?!(?<=[{border}]..){after_new_letter})")
@@ -57,11 +65,18 @@ class Marker:
         parts = self._word.split(text)
         words = parts[1::2]
         are_short = max(map(len, words), default=0) <= _MAX_REMEMBERED_LENGTH
-        parts[1::2] = map(self._remembered_word if are_short else self._marked_word, words)
+        parts[1::2] = map(self._remembered_word if are_short else self._written_word, words)
         text = self._contraction.sub("'", "".join(parts)).replace(_NUMBER_EDGE, "")
         for start in _WORD_STARTS:
             text = text.replace(f"{EOW} {start}", EOW + start)
         return text
+
+    def _written_word(self, word: str) -> str:
+        marked = self._marked_word(word)
+        if marked in self.whole_words:
+            return WHOLE_WORD
+        # The mark of its case may be a token of its own.
+        return marked[0] + WHOLE_WORD if marked[1:] in self.whole_words else marked
 
     def _marked_word(self, word: str) -> str:
         if word.isascii():

@@ -10,10 +10,10 @@ from ctok.normalize import nfc
 from ctok.notation import parse_marked
 from tokenizers import Regex, Tokenizer, models, pre_tokenizers
 
-from tokensvc.tokenizing.claude.marking import BOW, CAPS, EOW, OWN_MARKS, SHIFT, Marker
+from tokensvc.tokenizing.claude.marking import ANY_LETTERS, BOW, CAPS, EOW, OWN_MARKS, SHIFT, WHOLE_WORD, Marker
 from tokensvc.tokenizing.hugging_face import token_counter
 
-_BYTES_TOKEN = "\x06"  # one token of a character that has no piece; like the marks, it is in no normalized text
+_BYTES_TOKEN = "\x07"  # one token of a character that has no piece; like the marks, it is in no normalized text
 # No piece spans two of these: a number, white space, or a word or other run with its marks.
 _RUN = f"[0-9]+|[ \t\n]+|[{SHIFT}{CAPS}]?{BOW}?[^0-9 \t\n{SHIFT}{CAPS}{BOW}{EOW}]+{EOW}?"
 _NORMALIZED_ASCII = {code: nfc(chr(code)) or None for code in range(128)}
@@ -36,12 +36,15 @@ class Tiler:
         file = msgspec.json.decode((files("ctok") / "data" / family.pieces).read_bytes(), type=_VocabularyFile)
         settings = msgspec.convert(file.meta | dict(family.meta), _Settings)
         self._quote_folds = QUOTE_FOLD if settings.fold_quotes else {}
-        self._marker = Marker(settings.allcaps_min, settings.frame_bow)
 
         self._byte_prefixes = frozenset(map(bytes.fromhex, file.tokens.pop("bytes_fallback")))
         marks = str.maketrans(OWN_MARKS)
         pieces = {parse_marked(piece).translate(marks) for group in file.tokens.values() for piece in group}
         pieces.update(contraction + EOW for contraction in file.tokens["contractions"])
+        self._marker = Marker(settings.allcaps_min, settings.frame_bow, pieces)
+        # Whole words would be more than half of the model's memory.
+        pieces = pieces - self._marker.whole_words | {WHOLE_WORD, ANY_LETTERS}
+
         self._alphabet = frozenset("".join(pieces))
         self._without_piece = re.compile(f"[^{re.escape(''.join(piece for piece in pieces if len(piece) == 1))}]")
         spelled = {*map(self._spelled, pieces), *self._alphabet, _BYTES_TOKEN}
