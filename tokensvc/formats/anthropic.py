@@ -50,6 +50,7 @@ class Anthropic(WireFormat):
         user_profile_id workspace_id
     """
     labels = "clear_at container context_management output_config stop_details"
+    plain_roles = ("user", "assistant")
     output_settings = "max_tokens"
     cache_settings = "thinking output_config.effort speed"
     usage_names = UsageNames(
@@ -67,14 +68,20 @@ class Anthropic(WireFormat):
         for tool in objects_in(body.get("tools")):
             if "function" in tool or "input_schema" in tool:
                 return "function" not in tool
+        has_weak_sign = (
+            "compaction" in outline.block_types
+            or "thread" in body
+            or "context_management" in body
+            or (isinstance(model := body.get("model"), str) and model.startswith("claude") and "max_tokens" in body)
+        )
+        if not has_weak_sign and outline.block_types.isdisjoint(_OWN_BLOCKS):
+            return False
         for message in outline.messages:
             if message.get("role") in ("system", "developer", "tool") or "tool_calls" in message:
                 return False
             if any(block.get("type") in _OWN_BLOCKS for block in objects_in(message.get("content"))):
                 return True
-        if "compaction" in outline.block_types or "thread" in body or "context_management" in body:
-            return True
-        return isinstance(model := body.get("model"), str) and model.startswith("claude") and "max_tokens" in body
+        return has_weak_sign
 
     def read_request(self, body: Node) -> Prompt:
         body.require("messages")

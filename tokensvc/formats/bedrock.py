@@ -43,9 +43,10 @@ class BedrockConverse(WireFormat):
             return True
         if any(key in outline.body for key in ("tools", "max_tokens", "response_format")):
             return False
-        is_all_lists = all(isinstance(message.get("content"), list) for message in outline.messages)
-        has_own_roles = all(message.get("role") in ("user", "assistant") for message in outline.messages)
-        return is_all_lists and has_own_roles and set() < outline.block_keys <= {"text", *_MEDIA}
+        return set() < outline.block_keys <= {"text", *_MEDIA} and all(
+            isinstance(message.get("content"), list) and message.get("role") in ("user", "assistant")
+            for message in outline.messages
+        )
 
     def read_request(self, body: Node) -> Prompt:
         if _is_count_body(body.raw):

@@ -35,11 +35,11 @@ def digest_of(content: object) -> bytes:
 
 
 def as_arrays(content: Any) -> object:
-    if isinstance(content, Digested):
-        tag, fields = content.layout
-        content = (tag, *[getattr(content, name) for name in fields])
     if type(content) is tuple or type(content) is list:
         return [each if type(each) is str else as_arrays(each) for each in content]
+    if isinstance(content, Digested):
+        tag, fields = content.layout
+        return as_arrays((tag, *[getattr(content, name) for name in fields]))
     return content
 
 

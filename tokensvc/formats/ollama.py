@@ -31,7 +31,9 @@ class Ollama(WireFormat):
     def recognizes(self, outline: Outline) -> bool:
         body = outline.body
         is_generate = "prompt" in body and "messages" not in body
-        has_images = any(each.get("images") and each.get("role") != "assistant" for each in outline.messages)
+        has_images = "images" in outline.message_keys and any(
+            each.get("images") and each.get("role") != "assistant" for each in outline.messages
+        )
         return is_generate or has_images or "tool_name" in outline.message_keys or any(key in body for key in _OWN_KEYS)
 
     def read_request(self, body: Node) -> Prompt:

@@ -27,6 +27,7 @@ class OpenAIChat(WireFormat):
     count_path = "/chat/completions/input_tokens"  # llama.cpp's
     why_no_usage = f"{WireFormat.why_no_usage}; a chat stream has it only with `stream_options.include_usage`"
     own_overflow = OWN_OVERFLOW
+    plain_roles = ("user", "assistant")
     system_is_a_message = True
     # OpenAI's own; then those of routers and hosts; then what SDKs and logs keep beside the body.
     settings = """

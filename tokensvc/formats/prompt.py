@@ -1,6 +1,8 @@
 """The neutral form of a request. Free-form JSON is held as compact text, so a Prompt is shallow and hashable."""
 
+from collections.abc import Iterator
 from functools import cached_property
+from itertools import takewhile
 from typing import Literal
 
 from msgspec import Struct
@@ -164,27 +166,31 @@ class Prompt(Struct, frozen=True, gc=False):
 
 def arranged(prompt: Prompt) -> Prompt:
     """Split off the leading system messages with their tools, and tell each result about the call that it answers."""
-    system: list[Message] = []
-    rest: list[Message] = []
+    has_results = Result in {type(part) for message in prompt.messages for part in message.parts}
+    messages = tuple(_with_linked_results(prompt.messages)) if has_results else prompt.messages
+    system = list(takewhile(lambda message: message.is_instruction, messages))
+    tools = (*prompt.tools, *(tool for message in system for tool in message.tools))
+    unread = (*prompt.unread, *(entry for message in system for entry in message.unread))
+    shown = (message for message in system if not message.is_ignored)
+    texts = tuple(message for message in shown if not message.tools or str in map(type, message.parts))
+    return replace(prompt, system=texts, messages=messages[len(system) :], tools=tools, unread=unread)
+
+
+def system_message(parts: Parts) -> tuple[Message, ...]:
+    """For system text that has a field of its own."""
+    return (Message("system", parts, None),) if parts else ()
+
+
+def _with_linked_results(messages: tuple[Message, ...]) -> Iterator[Message]:
     called: dict[str, tuple[str, bool]] = {}
-    for message in prompt.messages:
+    for message in messages:
         kinds = list(map(type, message.parts))
         if Call in kinds:
             parallel = kinds.count(Call) > 1
             called.update((part.id, (part.name, parallel)) for part in message.parts if isinstance(part, Call))
         if Result in kinds:
             message = replace(message, parts=tuple([_linked(part, called) for part in message.parts]))
-        (system if not rest and message.is_instruction else rest).append(message)
-    tools = (*prompt.tools, *(tool for message in system for tool in message.tools))
-    unread = (*prompt.unread, *(entry for message in system for entry in message.unread))
-    shown = (message for message in system if not message.is_ignored)
-    texts = tuple(message for message in shown if not message.tools or str in map(type, message.parts))
-    return replace(prompt, system=texts, messages=tuple(rest), tools=tools, unread=unread)
-
-
-def system_message(parts: Parts) -> tuple[Message, ...]:
-    """For system text that has a field of its own."""
-    return (Message("system", parts, None),) if parts else ()
+        yield message
 
 
 def _linked(part: Part, called: dict[str, tuple[str, bool]]) -> Part:

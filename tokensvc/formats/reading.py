@@ -6,7 +6,7 @@ Every read is noted, so that whatever a reader did not take can be named afterwa
 import base64
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self
 
 import msgspec
@@ -114,11 +114,15 @@ class Node:
         value = self.take(key)
         return self.open({} if value is None else value, f"{self.path}.{key}")
 
-    def children(self, key: str) -> Iterator[Self]:
+    def entries(self, key: str) -> Sequence[Any]:
+        """A list as it was sent. The caller accounts for each entry, or opens it."""
         values = self.take(key)
         if values is not None and not isinstance(values, list | tuple):
             raise wrong_type(f"{self.path}.{key}", "a list", values)
-        return (self.open(value, f"{self.path}.{key}[{index}]") for index, value in enumerate(values or ()))
+        return values or ()
+
+    def children(self, key: str) -> Iterator[Self]:
+        return (self.open(value, f"{self.path}.{key}[{index}]") for index, value in enumerate(self.entries(key)))
 
     def unread(self, known: frozenset[str]) -> tuple[Unread, ...]:
         """What was not taken here and below, apart from `known` keys. Each is given once."""

@@ -81,6 +81,7 @@ class WireFormat(ABC):
     usage_names = UsageNames()
     why_no_usage = "the reply held no usage, or was cut off before it"
     own_overflow = ""  # a pattern for an error that is in the provider's own words; empty if agents know none
+    plain_roles: tuple[str, ...] = ()  # in these, a message of only a role and a string is no more than that text
     system_is_a_message = False  # so an editor counts it among the messages
     reply_spans_messages = False  # one reply is several entries of the list, which must stay together
     needs_alternation = False  # two replies in a row are refused
@@ -115,8 +116,15 @@ class WireFormat(ABC):
     def read_message(self, message: Node, index: int, /) -> Message: ...
 
     def read_messages(self, body: Node) -> tuple[Message, ...]:
-        nodes = enumerate(body.children(self.list_key_in(body.raw)))
-        return tuple([self.read_all_of(node, index) for index, node in nodes])
+        key, messages = self.list_key_in(body.raw), []
+        for index, wire in enumerate(body.entries(key)):
+            # A long chat is mostly plain messages, and noting each of their keys would take five times as long.
+            is_plain = type(wire) is dict and len(wire) == 2 and wire.get("role") in self.plain_roles
+            if is_plain and type(text := wire.get("content")) is str and text:
+                messages.append(Message(wire["role"], (text,), index))
+            else:
+                messages.append(self.read_all_of(body.open(wire, f"{body.path}.{key}[{index}]"), index))
+        return tuple(messages)
 
     def read_all_of(self, node: Node, index: int) -> Message:
         """The message, with whatever `read_message` left unread."""
