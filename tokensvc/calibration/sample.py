@@ -1,7 +1,7 @@
 """A measured request, reduced to what learning needs and what may be stored."""
 
 from collections.abc import Callable, Iterable
-from itertools import repeat
+from itertools import islice, repeat
 from typing import NamedTuple
 
 from msgspec import Struct
@@ -106,9 +106,9 @@ def take_sample(
         sections[block.section].append(block)
     messages = sections.pop("messages")
     chain = _chain(messages)
-    known = [length for length, digest in enumerate(chain, 1) if is_known(digest)]
+    known = (length for length in range(len(chain), 0, -1) if is_known(chain[length - 1]))
     lengths = {
-        *known[-KEPT_PREFIXES:],
+        *islice(known, KEPT_PREFIXES),
         *(1 << power for power in range(len(messages).bit_length())),
         *range(max(1, len(messages) - KEPT_PREFIXES + 2), len(messages) + 1),
     }

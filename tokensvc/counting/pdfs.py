@@ -56,7 +56,7 @@ class _Budget:
 
 
 def limit_documents(prompt: Prompt) -> None:
-    parts = [part for message in (*prompt.system, *prompt.messages) for part in message.parts]
+    parts = [part for message in (*prompt.system, *prompt.messages) for part in message.parts if type(part) is not str]
     if _documents(parts) + sum(entry.json.count(_PDF_IN_BASE64) for entry in prompt.all_unread) > MAX_DOCUMENTS:
         raise InvalidInputError("request", f"holds more than {MAX_DOCUMENTS} documents")
 

@@ -169,9 +169,10 @@ def first_kept_reasoning(prompt: Prompt, profile: Profile) -> int:
             return len(prompt.messages)
         if rule == "all" or (rule == "with-tools" and prompt.tools):
             return 0
-    starts = [
-        position
-        for position, message in enumerate(prompt.messages)
-        if message.role == "user" and Result not in map(type, message.parts)
-    ]
-    return starts[-(turns or 1)] if len(starts) >= (turns or 1) else 0
+    turns_left = turns or 1
+    for position in reversed(range(len(prompt.messages))):
+        message = prompt.messages[position]
+        turns_left -= message.role == "user" and Result not in map(type, message.parts)
+        if not turns_left:
+            return position
+    return 0

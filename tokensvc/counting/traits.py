@@ -47,17 +47,19 @@ def _table(classes: Mapping[str, Iterable[int]]) -> bytes:
 
 _BYTE_TABLE = _table(_BYTE_CLASSES)
 _LEAD_TABLE = _table(_LEAD_CLASSES)
+# Each count reads all of its bytes, so those that no trait of one class looks for are dropped first.
+_PLAIN_BYTES = bytes(byte for byte in range(0x80) if byte not in b"0123456789\n")
+_NO_LEAD_BYTES = bytes(range(0xC0))
 
 
 def add_traits(counts: dict[str, float], text: str, detailed: bool) -> None:
     """Add the text's traits to `counts`. The detailed ones only pay when the tokenizer is a stand-in."""
     encoded = text.encode(errors="replace")
-    classes = encoded.translate(_BYTE_TABLE)
-    _add(counts, classes, BASIC_TRAITS)
+    _add(counts, encoded.translate(_BYTE_TABLE, _PLAIN_BYTES), BASIC_TRAITS)
     if len(encoded) > len(text):
-        _add(counts, encoded.translate(_LEAD_TABLE), SCRIPT_TRAITS)
+        _add(counts, encoded.translate(_LEAD_TABLE, _NO_LEAD_BYTES), SCRIPT_TRAITS)
     if detailed:
-        _add(counts, classes, WORD_TRAITS)
+        _add(counts, encoded.translate(_BYTE_TABLE), WORD_TRAITS)
 
 
 def _add(counts: dict[str, float], classes: bytes, traits: Mapping[str, tuple[bytes, ...]]) -> None:

@@ -25,7 +25,6 @@ T = TypeVar("T")
 
 # It also stands in for most other vocabularies. On cl100k_base the two engines disagree about U+180E.
 _COUNTED_IN_BULK = "o200k_base"
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _MAX_LOADED = 24
 _loaded: dict[Vocabulary, "Engine"] = {}
 _loading = threading.Lock()
@@ -46,7 +45,7 @@ class Engine(ABC):
 
     def count(self, text: str) -> int:
         stop_if_cancelled()
-        if not text.isascii() and _SURROGATE.search(text):
+        if not text.isascii():  # it may hold half of a surrogate pair
             text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         if len(text) <= self.chunk:
             return self._count(text)
