@@ -173,7 +173,8 @@ class RouteState(Struct, frozen=True):
         proven_size = min(size, round(of_route.estimate + BOUND_STDDEVS * of_route.stddev)) if is_accepted else None
         scorecard = self.scorecard.with_report(is_accepted, drift)
         if verdict.is_a_size and not sample.is_partial:
-            score = Score.of(size, raw, predicted, outcome.bound or 0)._replace(
+            score = replace(
+                Score.of(size, raw, predicted, outcome.bound or 0),
                 has_media="media" in sample.counts,
                 holds=tuple(filter(sample.counts.get, TELLING_FEATURES)),
                 client=client,

@@ -1,7 +1,6 @@
 """How well a route has been predicted lately. Every report is predicted before it is learned from."""
 
 from statistics import fmean
-from typing import NamedTuple
 
 from msgspec import Struct, structs
 
@@ -13,7 +12,7 @@ RECENT_REPORTS = 100  # enough to see a miss that comes once in a hundred calls
 TELLING_FEATURES = ("server_tools", "reasoning_parts", "tool_references", "doubt", "has_tools", "thinking")
 
 
-class Score(NamedTuple):
+class Score(Struct, frozen=True, array_like=True, gc=False):
     error_before: float
     error_after: float
     bound_held: bool
@@ -52,6 +51,7 @@ class Scorecard(Struct, frozen=True):
         """The recent error before and after correction, and how often the bound held."""
         if not self.recent:
             return None, None, None
-        errors_before, errors_after, bounds_held, *_ = zip(*self.recent, strict=True)
-        before, after, held = (round(fmean(column), 5) for column in (errors_before, errors_after, bounds_held))
-        return before, after, held
+        before = fmean([score.error_before for score in self.recent])
+        after = fmean([score.error_after for score in self.recent])
+        held = fmean([score.bound_held for score in self.recent])
+        return round(before, 5), round(after, 5), round(held, 5)

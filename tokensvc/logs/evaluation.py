@@ -5,6 +5,7 @@ from collections.abc import Callable
 from statistics import fmean, median, quantiles
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from tokensvc.agents.log_reader import Record
 from tokensvc.calibration.scorecard import Score
@@ -112,6 +113,6 @@ class Evaluation:
 def _accuracy(scores: list[Score]) -> Accuracy:
     if not scores:
         return Accuracy(0)
-    before, after, held, *_ = zip(*scores, strict=True)
+    before, after, held, *_ = zip(*map(astuple, scores), strict=True)
     p90 = quantiles(after, n=10, method="inclusive")[-1] if len(after) > 1 else after[0]
     return Accuracy(len(scores), fmean(before), fmean(after), median(after), p90, fmean(held))

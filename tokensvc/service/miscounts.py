@@ -40,12 +40,17 @@ def cause_of_miscount(route: CalibrationSummary, scores: Sequence[Score], off: S
 
 
 def _unseen_in(score: Score) -> str | None:
-    return _MEDIA if score.has_media else next((_UNSEEN[each] for each in score.holds if each in _UNSEEN), None)
+    if score.has_media:
+        return _MEDIA
+    for feature in score.holds:
+        if feature in _UNSEEN:
+            return _UNSEEN[feature]
+    return None
 
 
 def _fitted_cause(route: CalibrationSummary, plain: Sequence[Score], scored: int) -> str | None:
     """The route's offset and factor, if they account for the requests that show all their input."""
-    explained = [score for score in plain if _is_explained(score, score.raw * route.factor + route.offset)]
+    explained = _explained(plain, route.factor, route.offset)
     causes = []
     if abs(route.offset) >= NOTABLE_TOKENS:
         where = "every request" if len(explained) == scored else f"{len(explained)} of the requests"
@@ -54,17 +59,19 @@ def _fitted_cause(route: CalibrationSummary, plain: Sequence[Score], scored: int
         causes.append(f"finds {abs(route.factor - 1):.0%} {'more' if route.factor > 1 else 'fewer'} tokens in text")
     if not causes or len(explained) < max(MIN_WITNESSES, _EXPLAINED_SHARE * len(plain)):
         return None
-    if max(score.raw for score in explained) < 2 * min(score.raw for score in explained):
-        gap = round(median(score.reported - score.raw for score in explained))
+    sizes = [score.raw for score in explained]
+    if max(sizes) < 2 * min(sizes):
+        gap = round(median(_gaps(explained)))
         return f"the gap is about {gap:+,} tokens, in requests too alike in size to tell an offset from a factor"
     return "the gateway " + " and ".join(causes)
 
 
 def _gap_of(off: Sequence[Score], plain: Sequence[Score]) -> str:
     """Only some requests may have a gap, and then it is not the route's offset."""
-    gap = round(median(score.reported - score.raw for score in off))
-    sharing = [score for score in plain if _is_explained(score, score.raw + gap)]
-    if is_one_gap := sum(score in sharing for score in off) >= max(2, _EXPLAINED_SHARE * len(off)):
+    gap = round(median(_gaps(off)))
+    sharing = _explained(plain, 1, gap)
+    shared = set(sharing)
+    if is_one_gap := sum(score in shared for score in off) >= max(2, _EXPLAINED_SHARE * len(off)):
         off, amount = sharing, f"about {abs(gap):,} {'more' if gap > 0 else 'fewer'} tokens"
     else:
         amount = _direction(off)
@@ -76,7 +83,7 @@ def _gap_of(off: Sequence[Score], plain: Sequence[Score]) -> str:
 
 
 def _direction(scores: Sequence[Score]) -> str:
-    gaps = [score.reported - score.raw for score in scores]
+    gaps = _gaps(scores)
     if min(gaps) < 0 < max(gaps):
         return f"from {-min(gaps):,} fewer to {max(gaps):,} more tokens"
     least, most = min(map(abs, gaps)), max(map(abs, gaps))
@@ -87,5 +94,14 @@ def _requests(scores: Sequence[Score]) -> str:
     return f"{len(scores)} request{'s' * (len(scores) > 1)}"
 
 
-def _is_explained(score: Score, expected: float) -> bool:
-    return score.raw > 0 and abs(expected - score.reported) <= (1 - _EXPLAINED_SHARE) * abs(score.reported - score.raw)
+def _gaps(scores: Sequence[Score]) -> list[int]:
+    return [score.reported - score.raw for score in scores]
+
+
+def _explained(scores: Sequence[Score], factor: float, offset: int) -> list[Score]:
+    """Those whose gap this factor and offset mostly account for."""
+    return [
+        score
+        for score, gap in zip(scores, _gaps(scores), strict=True)
+        if score.raw > 0 and abs(score.raw * factor + offset - score.reported) <= (1 - _EXPLAINED_SHARE) * abs(gap)
+    ]

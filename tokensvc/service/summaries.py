@@ -66,7 +66,7 @@ def summarize(key: RouteKey, profile: Profile, state: RouteState) -> Calibration
 
 def _close_share(errors: list[float]) -> float | None:
     """Unlike a mean, it is not carried by a few calls that are far off."""
-    return round(sum(error <= _MAX_ERROR_AFTER for error in errors) / len(errors), 5) if errors else None
+    return round(len([error for error in errors if error <= _MAX_ERROR_AFTER]) / len(errors), 5) if errors else None
 
 
 def as_of(summary: CalibrationSummary, now: int) -> CalibrationSummary:
