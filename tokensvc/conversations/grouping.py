@@ -3,6 +3,7 @@
 import secrets
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
+from operator import itemgetter
 
 import msgspec
 from msgspec import msgpack
@@ -66,7 +67,9 @@ def _add_to_conversation(database: Database, connection: Connection, turns: list
         records.append(record)
     row |= {"received_at": now, "answered": msgpack.encode(answered)}
     if earlier:
-        stored.update_conversation(connection, id, row)
+        # SQLite rewrites the index of every column that is set, even to the value that it had.
+        changed = {column: value for column, value in row.items() if value != getattr(earlier, column)}
+        stored.update_conversation(connection, id, changed)
     elif not stored.add_conversation(database, connection, row):
         return _add_to_conversation(database, connection, turns)
     stored.add_turns(connection, turn_rows)
@@ -168,8 +171,9 @@ def _lock_continued(connection: Connection, reported: ReportedTurn) -> Conversat
         ours = zip(prefix.messages if prefix else (), reported.messages.tokens, strict=True)
         return sum({digest: tokens for (_, digest), tokens in ours if digest in theirs}.values())
 
-    closest = max(stored.lock_answered(connection, place, replies[-_NEWEST_MESSAGES:]), key=shared_tokens, default=None)
-    return closest if closest and shared_tokens(closest) >= _MIN_SHARED_TOKENS else None
+    candidates = stored.lock_answered(connection, place, replies[-_NEWEST_MESSAGES:])
+    shared, closest = max(((shared_tokens(each), each) for each in candidates), key=itemgetter(0), default=(0, None))
+    return closest if shared >= _MIN_SHARED_TOKENS else None
 
 
 def _is_retry(opening: ReportedTurn, earlier: ConversationRow) -> bool:

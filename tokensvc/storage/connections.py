@@ -64,8 +64,10 @@ def _make_private(path: Path) -> None:
 
 
 def _sqlite(url: URL) -> Engine:
-    pool: dict[str, Any] = {"poolclass": StaticPool} if is_in_memory(url) else {"max_overflow": -1}
+    pool: dict[str, Any] = {"poolclass": StaticPool}
     if not is_in_memory(url):
+        # A connection loses its cached pages whenever another one writes, so the last one used is used again.
+        pool = {"max_overflow": -1, "pool_use_lifo": True}
         path = Path(str(url.database))
         _make_private(path)
         # SQLite would take a one-byte file for an empty database. Opening the file to look would drop its locks.
