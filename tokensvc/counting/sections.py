@@ -16,6 +16,7 @@ from tokensvc.formats.digests import digest_of
 from tokensvc.tokenizing import engines
 
 _HELD_INPUT_STDDEV = 10_000
+# Even one new message of a long conversation is usually large enough to repay the hand-over to the bulk engine.
 _MIN_BULK_MESSAGES = 16
 # A tool that is worth deferring is large. Those in agents' logs take 700 to 1,300 tokens each.
 _UNDEFINED_TOOL_TOKENS = 900
@@ -110,11 +111,8 @@ def message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tu
     def count_missing() -> dict[_MessageKey, Counted]:
         return {key: _count_messages(key, messages, prompt, profile) for key, messages in missing.items()}
 
-    fresh = (
-        engines.load(profile.vocabulary).in_bulk(count_missing)
-        if len(missing) >= _MIN_BULK_MESSAGES
-        else count_missing()
-    )
+    is_bulk = missing and len(keys) >= _MIN_BULK_MESSAGES
+    fresh = engines.load(profile.vocabulary).in_bulk(count_missing) if is_bulk else count_missing()
     for key, messages, counted in zip(keys, contents, known, strict=True):
         counts, warnings = counted or fresh[key]
         if messages is prompt.system:
