@@ -1,6 +1,6 @@
 """Count much new text with fastokens, which gives tiktoken's counts about ten times sooner.
 
-It takes seconds to load, and about 16 MB in each thread that uses it. So it is loaded in the background once there is
+It takes seconds to load, and 32 MB in each thread that uses it. So it is loaded in the background once there is
 much text to count, and it has one thread. tiktoken counts the rest, and whatever comes while that thread is busy.
 """
 
@@ -22,6 +22,7 @@ T = TypeVar("T")
 
 _LOAD_AFTER_CHARACTERS = 1_000_000  # a process that counts less would gain under a tenth of a second
 _LOAD_AFTER_SECONDS = 1.0  # by when a one-shot command has ended
+_BYTES_PER_ID = 4
 
 
 class BulkCounter:
@@ -47,7 +48,7 @@ class BulkCounter:
 
     def count(self, text: str) -> int | None:
         self._characters += len(text)
-        return len(self._tokenizer.encode_ordinary(text)) if self._is_inside.get() else None
+        return _tokens(self._tokenizer, text) if self._is_inside.get() else None
 
     def load(self) -> None:
         # It would start a thread of its own for each core.
@@ -58,7 +59,7 @@ class BulkCounter:
             ranks = Path(folder, "ranks")
             ranks.write_bytes(gzip.decompress(Path(self._vocabulary.file).read_bytes()))
             tokenizer = fastokens.Tokenizer.from_tiktoken(str(ranks), pattern=self._vocabulary.pattern)
-            tokenizer.encode_ordinary("Its first text builds tables that no caller should wait for.")
+            _tokens(tokenizer, "Its first text builds tables that no caller should wait for.")
             self._tokenizer = tokenizer
         release_freed_memory()
 
@@ -93,3 +94,9 @@ class BulkCounter:
                 loading.start()
                 self._loading = loading
         return None
+
+
+def _tokens(tokenizer: Any, text: str) -> int:
+    """The other ways to encode keep a Python number for each token of the vocabulary, which is 8 MB."""
+    ids, _ = tokenizer.encode_batch_flat([text])
+    return len(ids) // _BYTES_PER_ID
