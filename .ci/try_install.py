@@ -9,7 +9,10 @@ from pathlib import Path
 from urllib.error import URLError
 from urllib.request import urlopen
 
+from sqlalchemy import create_engine
+
 from tokensvc.client import TokenClient
+from tokensvc.storage.migrating import migrate
 
 TOKENSVC = Path(sys.executable).with_name("tokensvc")
 
@@ -47,3 +50,7 @@ finally:
 count = json.loads(subprocess.check_output([TOKENSVC, "count", "--json"], input=json.dumps(request).encode()))
 assert count["estimate"] == 777
 assert count["tokenizer"].startswith("claude") == (sys.version_info >= (3, 12))
+
+# A new database runs no migrations, but an upgrade needs them to be installed.
+with create_engine("sqlite://").begin() as connection:
+    migrate(connection)

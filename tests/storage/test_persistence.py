@@ -11,6 +11,7 @@ from sqlalchemy import create_engine, text
 
 from tests.prompts import chat, teach, words
 from tokensvc import InvalidInputError, StorageError, TokenService
+from tokensvc.storage.migrating import migrate
 from tokensvc.storage.tables import metadata
 
 MODEL = "gpt-4o"
@@ -31,6 +32,8 @@ def answers(service):
 
 
 def test_the_migrations_build_the_declared_schema(any_database):
+    with connect(any_database) as connection:
+        migrate(connection, "0001")
     TokenService(any_database).close()
 
     with connect(any_database) as connection:

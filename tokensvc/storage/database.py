@@ -148,7 +148,7 @@ class Database:
                         connection.exec_driver_sql("PRAGMA journal_mode = WAL")
                 if not is_current:
                     with self.write() as connection, slow_statements():
-                        migrating.migrate(connection)
+                        migrating.make_current(connection)
                 self.write_problem = None
                 return
             except StorageError as error:
