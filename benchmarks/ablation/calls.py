@@ -7,9 +7,10 @@ from statistics import fmean
 from typing import Any, NamedTuple
 
 from benchmarks.recordings import Record, is_scored
+from tokensvc.calibration.constants import KEPT_PREFIXES
 from tokensvc.calibration.observations import Report
 from tokensvc.calibration.route_state import RouteState
-from tokensvc.calibration.sample import KEPT_PREFIXES, Sample, take_sample
+from tokensvc.calibration.sample import Sample, take_sample
 from tokensvc.catalog import Catalog, Profile
 from tokensvc.counting import measure
 from tokensvc.formats.usage import read_usage

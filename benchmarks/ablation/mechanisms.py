@@ -36,7 +36,7 @@ MECHANISMS: dict[str, Switch] = {
     "Shrinking of offsets": _replaced("learner.shrunk", lambda base, _request, slopes, *_: base.offset(slopes)),
     "Weights of offsets": _replaced("offsets._weight", lambda _: 1.0),
     "Less weight for steps after a jump": _replaced("judgement.JUMP_WEIGHT", 1.0),
-    "A cap on one caller's votes": _replaced("slopes._MAX_CALLER_VOTES", inf),
+    "A cap on one caller's votes": _replaced("slopes.MAX_CALLER_VOTES", inf),
     "Leaving out an outvoted caller's steps": _replaced("slopes.JUMP_WEIGHT", inf),
     "Setting aside what is no size": _replaced("judgement._why_not_a_size", lambda *_: None),
     "The measured margin": _replaced("learner.measured_margin", lambda *_: 0.0),

@@ -1,15 +1,15 @@
 """Each conversation's last report, found again by the digests of its messages."""
 
 from functools import cached_property
+from math import isqrt
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tokensvc.calibration.constants import KEPT_PREFIXES, MAX_ANCHORS
 from tokensvc.calibration.point import Point
-from tokensvc.calibration.sample import KEPT_PREFIXES
 
-MAX_ANCHORS = 8192  # conversations on one route, which take about 2 MB to store
-_BATCH = 128  # near the square root of the above, where copying the recent ones costs as much as settling them
+_BATCH = isqrt(2 * MAX_ANCHORS)  # at this many, copying the recent anchors costs about as much as settling them
 
 
 class _Index(Struct, frozen=True, dict=True):

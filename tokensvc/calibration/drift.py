@@ -8,17 +8,21 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from tokensvc.calibration.constants import (
+    BOUND_STDDEVS,
+    HOUR,
+    MAX_DRIFT_CHANCE,
+    MIN_DRIFT_REPORTS,
+    MIN_DRIFT_WITNESSES,
+    NOISE_TOKENS,
+    USUAL_TEXT_ERROR,
+)
 from tokensvc.calibration.judgement import Judgement, Verdict
-from tokensvc.calibration.limits import HOUR
-from tokensvc.calibration.noise import BOUND_STDDEVS, NOISE_TOKENS, USUAL_TEXT_ERROR, noise_at
+from tokensvc.calibration.noise import noise_at
 from tokensvc.calibration.offsets import Shift
 from tokensvc.calibration.point import Point, Vector
 from tokensvc.calibration.slopes import Caller, Slopes, Step, fit_slopes
 from tokensvc.schemas.replies import Drift
-
-_MIN_REPORTS = 4  # that are off; fewer cannot show both a slope and an offset, and check them
-_MIN_WITNESSES = 3  # conversations, and callers; one that agreed with the route before counts twice
-_MAX_CHANCE = 2e-4  # that so many are off by luck, on a route with two backends or a faulty caller
 
 Source = Callable[[Judgement], Caller]
 _CALLER: Source = attrgetter("caller")
@@ -44,7 +48,7 @@ class SuspectedDrift(Struct, frozen=True):
     def is_borne_out(self, recent: Sequence[Judgement]) -> bool:
         reports = [each.report for each in recent if each.report.number >= self.since]
         conversations = {report.conversation for report in reports if not report.is_partial}
-        return len(conversations) >= _MIN_WITNESSES and not any(report.excess for report in reports)
+        return len(conversations) >= MIN_DRIFT_WITNESSES and not any(report.excess for report in reports)
 
 
 class _Run(NamedTuple):
@@ -61,7 +65,7 @@ class _Run(NamedTuple):
         """Whether enough sources have jumped. Where there are fewer, all must have, and a lone conversation far."""
         witnesses = self.witnesses(source)
         agreed = witnesses.intersection(source(each) for each in self.before if not each.report.excess)
-        if len(witnesses) + len(agreed) >= _MIN_WITNESSES:
+        if len(witnesses) + len(agreed) >= MIN_DRIFT_WITNESSES:
             return True
         is_clear = len(self.witnesses(_CONVERSATION)) > 1 or self.since[0].is_far_off
         return is_clear and bool(agreed) and witnesses >= self.heard(source)
@@ -77,7 +81,7 @@ def find_change(recent: Sequence[Judgement], slopes: Slopes, steps: Sequence[Ste
         # their conversations at another size, as when a faulty one has been mended, the route follows them.
         is_followed = not run.since[0].is_anchored and 2 * len(run.witnesses(_CALLER)) >= len(run.heard(_CALLER))
         if is_proven or is_followed:
-            return _explained(run, slopes, steps, by_callers and len(run.before) >= _MIN_REPORTS, is_proven)
+            return _explained(run, slopes, steps, by_callers and len(run.before) >= MIN_DRIFT_REPORTS, is_proven)
     return None
 
 
@@ -91,13 +95,13 @@ def _unlikely_runs(recent: Sequence[Judgement]) -> Iterator[_Run]:
             return
         else:
             off += 1
-        if length > 2 * off + _MIN_REPORTS:
+        if length > 2 * off + MIN_DRIFT_REPORTS:
             return
-        if first.starts_excess and off >= max(_MIN_REPORTS, length / 2):
+        if first.starts_excess and off >= max(MIN_DRIFT_REPORTS, length / 2):
             before = [each for each in recent[:-length] if each.verdict.is_a_size]
             # Until it has shown otherwise, a route is taken to jump once in ten reports.
             jump_rate = (1 + sum(each.is_jump for each in before)) / (10 + len(before))
-            if comb(length, off) * jump_rate**off < _MAX_CHANCE:
+            if comb(length, off) * jump_rate**off < MAX_DRIFT_CHANCE:
                 yield _Run(before, recent[-length:])
 
 
@@ -114,7 +118,11 @@ def _explained(
         return None
     # Slopes that were never measured cannot have drifted.
     was_unknown = not slopes.is_measured and abs(fitted.values[0] - slopes.values[0]) > USUAL_TEXT_ERROR
-    return Change(run.since, shift, start, steps, fitted, may_be_drift and not was_unknown, is_proven)
+    # Jumps that neither a shift nor other slopes explain come from input that each conversation hides by itself.
+    reports = (each.report for each in run.since)
+    is_repriced = any(abs(r.counted(fitted.values) - r.counted(slopes.values)) > noise_at(r.size) for r in reports)
+    has_cause = shift is not None or is_repriced
+    return Change(run.since, shift, start, steps, fitted, may_be_drift and has_cause and not was_unknown, is_proven)
 
 
 def _plain_shift(reports: Sequence[Judgement], steps: Sequence[Step], slopes: Slopes) -> Shift | None:

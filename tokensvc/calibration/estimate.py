@@ -2,13 +2,11 @@
 
 from msgspec import Struct
 
-from tokensvc.calibration.noise import USUAL_TEXT_ERROR
+from tokensvc.calibration.constants import MAX_ERROR_SHARE, USUAL_TEXT_ERROR
 from tokensvc.calibration.route_state import RouteState
 from tokensvc.calibration.sample import Sample
 from tokensvc.catalog import Profile
 from tokensvc.schemas.replies import Basis
-
-_MAX_BUDGET_MARGIN = 0.2  # an editor loses more by a smaller budget than by the rare refusal that it prevents
 
 
 class Estimate(Struct, frozen=True, gc=False):
@@ -45,7 +43,7 @@ def fragment_budget(state: RouteState, profile: Profile, max_input_tokens: int, 
     """What an editor's fragments may add up to: the limit less the overhead, and the margin of a prompt that large."""
     room = max(0.0, max_input_tokens - max(0.0, state.learner.offset(client, max_input_tokens)))
     full = state.predict_plain(profile, room, client, max_input_tokens)
-    # A wide margin must not make the editor cut a prompt that has just been accepted.
+    # An editor loses more by a wide margin than by a rare refusal, and must not cut a prompt that was just accepted.
     unproven = 1.0 - state.limits.largest_success(now) / max(max_input_tokens, 1)
-    margin = min(full.margin / max(full.estimate, 1.0), _MAX_BUDGET_MARGIN, max(unproven / 2, USUAL_TEXT_ERROR))
+    margin = min(full.margin / max(full.estimate, 1.0), MAX_ERROR_SHARE, max(unproven / 2, USUAL_TEXT_ERROR))
     return max(0, int(room * (1 - margin)))

@@ -4,13 +4,9 @@ from math import floor
 
 from msgspec import Struct, structs
 
+from tokensvc.calibration.constants import INFLATION_LASTS, MAX_INFLATED_CLIENTS, REVISION_STEP
 from tokensvc.counting.features import KINDS
 from tokensvc.counting.measure import Counts
-
-MAX_INFLATION = 2.0  # beyond it, an editor would summarize a history that takes under half of its window
-INFLATION_LASTS = 15 * 60_000  # long enough for an editor to summarize
-_MAX_INFLATED_CLIENTS = 1000  # bounds a route's memory
-_REVISION_STEP = 0.01  # a smaller change is not worth making every editor count again
 
 
 class Inflation(Struct, frozen=True, array_like=True):
@@ -47,7 +43,7 @@ class Fragments(Struct, frozen=True):
         """Publish `weights` if they move the count of any of the `probes` by a step."""
         published = prior_weights if self.weights is None else self.weights
         sizes = ((weigh(probe, published), weigh(probe, weights)) for probe in probes)
-        if not any(abs(new - old) >= _REVISION_STEP * old > 0 for old, new in sizes):
+        if not any(abs(new - old) >= REVISION_STEP * old > 0 for old, new in sizes):
             return self
         return Fragments(dict(weights), self.inflations, self.changes + 1)
 
@@ -58,7 +54,7 @@ class Fragments(Struct, frozen=True):
         changed = living.pop(client, None) is not None or factor > 1.0
         if factor > 1.0:
             living[client] = Inflation(factor, now)
-        if len(living) > _MAX_INFLATED_CLIENTS:
+        if len(living) > MAX_INFLATED_CLIENTS:
             del living[next(iter(living))]
         return structs.replace(self, inflations=living, changes=self.changes + expired + changed)
 

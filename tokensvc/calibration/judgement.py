@@ -6,16 +6,21 @@ from math import hypot
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tokensvc.calibration.noise import BOUND_STDDEVS, JUMP_WEIGHT, NOISE_TOKENS, USUAL_TEXT_ERROR, noise_at
+from tokensvc.calibration.constants import (
+    BOUND_STDDEVS,
+    JUMP_WEIGHT,
+    MAX_ERROR_SHARE,
+    MAX_EXTRA_TOKENS,
+    MAX_OFFSET,
+    NOISE_TOKENS,
+    OUTLIER_STDDEVS,
+    PRIOR_STDDEVS,
+    USUAL_TEXT_ERROR,
+)
+from tokensvc.calibration.noise import noise_at
 from tokensvc.calibration.observations import Report
 from tokensvc.calibration.point import Point
-from tokensvc.calibration.slopes import NO_SLOPES, PRIOR_STDDEVS, Caller, Slopes, Step
-
-# Real misses have long tails, so a jump is still accepted. One of this many standard deviations is set aside.
-_OUTLIER_STDDEVS = 8.0
-# A second backend, or a prompt that only some calls get, adds up to this many tokens or this share of a request.
-MAX_EXTRA_TOKENS, MAX_EXTRA_SHARE = 5000.0, 0.25
-_MAX_OFFSET = 100_000  # the largest in agents' logs is 69,000
+from tokensvc.calibration.slopes import NO_SLOPES, Caller, Slopes, Step
 
 
 class Verdict(Enum):
@@ -91,7 +96,7 @@ class Judgement(Struct, frozen=True, array_like=True, gc=False):
 
     @property
     def is_far_off(self) -> bool:
-        return abs(self.z_score) > _OUTLIER_STDDEVS
+        return abs(self.z_score) > OUTLIER_STDDEVS
 
     def vindicated(self) -> "Judgement":
         report = replace(self.report, excess=0.0, is_confirmed=True)
@@ -115,7 +120,7 @@ def judge(observed: Report, number: int, prediction: Prediction, slopes: Slopes,
     verdict = _why_not_a_size(report, size - miss, step, slopes, window)
     if verdict is None:
         # Until two reports agree, or one agrees with the prior, nothing tells garbage from a hidden prompt.
-        is_outlier = abs(z_score) > _OUTLIER_STDDEVS and bool(base and base.is_confirmed) and not report.is_partial
+        is_outlier = abs(z_score) > OUTLIER_STDDEVS and bool(base and base.is_confirmed) and not report.is_partial
         verdict = Verdict.UNREAD if report.unread else Verdict.OUTLIER if is_outlier else Verdict.ACCEPTED
 
     # An anchor absorbs a jump, so a conversation stays off by the sum of its misses, until it comes back.
@@ -143,7 +148,7 @@ def judge(observed: Report, number: int, prediction: Prediction, slopes: Slopes,
 def _why_not_a_size(report: Point, estimate: float, step: Step, slopes: Slopes, window: Window) -> Verdict | None:
     # Tools and media can cost next to nothing on some gateways. Text cannot, unless the slopes have shown it.
     text = report.text * min(1.0, report.counted(slopes.values) / max(report.raw + report.reasoning, 1.0))
-    if report.size < (1 - BOUND_STDDEVS * PRIOR_STDDEVS[0]) * text - 1:
+    if report.size < (1 - BOUND_STDDEVS * PRIOR_STDDEVS["content"]) * text - 1:
         return Verdict.TRUNCATED
     # Where the server is known to cut prompts, less evidence is enough.
     if window.truncates:
@@ -151,10 +156,10 @@ def _why_not_a_size(report: Point, estimate: float, step: Step, slopes: Slopes, 
         if is_short or report.size <= (window.max_input or 0) < min(estimate, report.counted(slopes.values)):
             return Verdict.TRUNCATED
     # The call succeeded, so what the gateway added to it cannot be more than the whole window.
-    max_offset = min(window.max_input or _MAX_OFFSET, _MAX_OFFSET)
+    max_offset = min(window.max_input or MAX_OFFSET, MAX_OFFSET)
     max_error = BOUND_STDDEVS * hypot(Slopes().stddev(report.vector), report.hidden_stddev) + report.unread
     if report.offset(slopes.values) > max_offset + max_error and not report.is_partial:
         return Verdict.TOO_LARGE
-    if report.has_server_tools and report.size > MAX_EXTRA_TOKENS + (1 + MAX_EXTRA_SHARE) * estimate:
+    if report.has_server_tools and report.size > MAX_EXTRA_TOKENS + estimate / (1 - MAX_ERROR_SHARE):
         return Verdict.SERVER_TOOL
     return None

@@ -11,21 +11,16 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tokensvc.calibration.anchors import Anchors
+from tokensvc.calibration.constants import BOUND_STDDEVS, FEW_REPORTS, MAX_ERROR_SHARE, MAX_KEPT, MAX_UNCONFIRMED_SHARE
 from tokensvc.calibration.drift import Change, SuspectedDrift, find_change
 from tokensvc.calibration.judgement import Judgement, Prediction, Verdict
-from tokensvc.calibration.noise import BOUND_STDDEVS, expected_error
+from tokensvc.calibration.noise import expected_error
 from tokensvc.calibration.offsets import WHOLE_ROUTE, Offsets, kinds_of, shrunk
-from tokensvc.calibration.point import Point
+from tokensvc.calibration.point import Point, dot
 from tokensvc.calibration.sample import Reply
-from tokensvc.calibration.scorecard import RECENT_REPORTS
 from tokensvc.calibration.shortfalls import Shortfall, measured_margin, shortfalls_in
 from tokensvc.calibration.slopes import Slopes, Step, fit_slopes, with_step
 from tokensvc.catalog.fitted import Prior
-
-_FEW_REPORTS = 8  # how far back a rewritten conversation is looked for, and how rarely the slopes may be fitted
-# A client that obeys a count never sends the call that would correct it. So what reports add to a request, as its
-# offset and its margin, may take only a share of the limit: the first until a second report confirms the offset.
-_MAX_UNCONFIRMED_SHARE, _MAX_CONFIRMED_SHARE = 0.5, 0.85
 
 
 class Learner(Struct, frozen=True, dict=True):
@@ -95,7 +90,7 @@ class Learner(Struct, frozen=True, dict=True):
                 learner = learner._with_step(judgement.step, prior)
         elif verdict is not Verdict.TRUNCATED:  # those are kept, as they may turn out to be a thriftier tokenizer's
             return self, None
-        learner = replace(learner, recent=(*self.recent, judgement)[-RECENT_REPORTS:])
+        learner = replace(learner, recent=(*self.recent, judgement)[-MAX_KEPT:])
         change = find_change(learner.recent, learner.slopes, learner.steps)
         return learner._after(change) if change else learner, change
 
@@ -104,7 +99,7 @@ class Learner(Struct, frozen=True, dict=True):
             return self
         steps = with_step(self.steps, step)
         # Fitting is most of a report's cost, and hardly moves for a step that it foresaw.
-        is_due = self.reports % _FEW_REPORTS == 0 or not self.slopes.foresaw(step)
+        is_due = self.reports % FEW_REPORTS == 0 or not self.slopes.foresaw(step)
         slopes = fit_slopes(steps, self.start, prior.text_error) if is_due else self.slopes
         return replace(self, steps=steps, slopes=slopes)
 
@@ -126,22 +121,26 @@ class Learner(Struct, frozen=True, dict=True):
         return shortfalls_in(self.recent, self.slopes.values)
 
     def _rewritten_turn(self, request: Point, client: str | None) -> Point | None:
-        for each in reversed(self.recent[-_FEW_REPORTS:]):
+        for each in reversed(self.recent[-FEW_REPORTS:]):
             report = each.report
             if each.client == client and request.seems_to_extend(report) and each.verdict.is_a_size:
                 return None if report.is_partial else report
         return None
 
     def _text_stddev(self, request: Point, base: Point | None, prior: Prior) -> float:
-        """A stand-in tokenizer can be as far off as its prior says on a kind of text that no step has priced."""
         new = request.differs_by(base) if base else request.content
         if self.slopes.text_error is None or base is None:
             return prior.text_error * new
-        unpriced = min(self.slopes.stddev(request.beyond(base)), prior.text_error * new) if prior.text_error else 0.0
+        # On text that no step has priced, a stand-in can be as far off as its prior says, and the slopes for kinds of
+        # text by as much as they add.
+        added = request.beyond(base)
+        at_stake = max(prior.text_error * new, abs(dot(added[1:], self.slopes.values[1:])))
+        unpriced = min(self.slopes.stddev(added), at_stake) if at_stake else 0.0
         return hypot(self.slopes.text_error * new, unpriced)
 
 
 def _room(base: Point | None, max_input: int | None) -> float:
+    """What reports may add to a request, as its offset and its margin."""
     if max_input is None:
         return inf
-    return max_input * (_MAX_CONFIRMED_SHARE if base and base.is_confirmed else _MAX_UNCONFIRMED_SHARE)
+    return max_input * (1 - MAX_ERROR_SHARE if base and base.is_confirmed else MAX_UNCONFIRMED_SHARE)

@@ -8,17 +8,11 @@ from typing import TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tokensvc.calibration.constants import GUESSED_SHARE, HOUR, MAX_ERROR_SHARE, MAX_KEPT, MIN_GUESSED_FROM, WEEK
 from tokensvc.calibration.observations import BodyCap, Listing, Overflow, Override
 from tokensvc.calibration.sample import Sample
 from tokensvc.catalog import Profile
 from tokensvc.schemas.replies import LimitSource
-
-HOUR = 3_600_000
-WEEK = 7 * 24 * HOUR
-_MAX_KEPT = 64  # of each kind of record, which bounds a route's memory
-_MIN_GUESSED_FROM = 1000  # no model's window is smaller, so such a refusal has another cause
-_NEAR_THE_LIMIT = 0.8  # an estimate can be off by the rest, and an agent loses little by it
-_GUESSED_SHARE = 0.95  # of a refused size, when no success is near it: the least cut that changes anything
 
 
 class Limit(Struct, frozen=True):
@@ -45,7 +39,7 @@ class Bracket(Struct, frozen=True):
 
     @property
     def is_narrow(self) -> bool:
-        return self.passed >= _NEAR_THE_LIMIT * self.refused
+        return _is_near(self.passed, self.refused)
 
     @property
     def guess(self) -> int:
@@ -131,7 +125,7 @@ class Limits(Struct, frozen=True, dict=True):
 
     def after_body_cap(self, cap: BodyCap) -> "Limits":
         others = (each for each in self.body_caps if each.client != cap.client)
-        return replace(self, body_caps=(*others, cap)[-_MAX_KEPT:])
+        return replace(self, body_caps=(*others, cap)[-MAX_KEPT:])
 
     def largest_success(self, now: int, client: str | None = None) -> int:
         recent = (each for each in self.successes if now < each.at + HOUR and client in (None, each.client))
@@ -169,7 +163,7 @@ class Limits(Struct, frozen=True, dict=True):
         successes = [
             each for each in recent if each.size > success.size or each.at > success.at or each.client != success.client
         ]
-        largest = sorted([*successes, success], key=lambda each: -each.size)[:_MAX_KEPT]
+        largest = sorted([*successes, success], key=lambda each: -each.size)[:MAX_KEPT]
         # A listing may only repeat a price table. Some servers also let the reply's reserve reach past their window.
         listed = self.listed
         if listed and sent_at >= listed.at and success.size > listed.limit.max_input():
@@ -203,9 +197,9 @@ class Limits(Struct, frozen=True, dict=True):
             least_size = least_size or limit.max_input(output) + 1
         elif size:
             room, lasts = known.max_input(output) if known else None, HOUR
-            if room is not None and not least_size and size >= _NEAR_THE_LIMIT * room:
+            if room is not None and not least_size and _is_near(size, room):
                 least_size = room + 1
-            elif (room is None or size <= room) and size >= _MIN_GUESSED_FROM:
+            elif (room is None or size <= room) and size >= MIN_GUESSED_FROM:
                 learned = self._guess(round(size), client, at)
         binds_route = self.largest_success(at) <= (learned.limit.max_input() if learned else least_size or size)
         limits = self._with_limit(replace(learned, binds_route=binds_route)) if learned else self
@@ -218,7 +212,7 @@ class Limits(Struct, frozen=True, dict=True):
         refusal = Refusal(
             at, sample.head, messages, raw, reserved, estimate, least_size, at + lasts, is_general, client, binds_route
         )
-        return replace(limits, refusals=(*self.refusals, refusal)[-_MAX_KEPT:])
+        return replace(limits, refusals=(*self.refusals, refusal)[-MAX_KEPT:])
 
     def _guess(self, refused: int, client: str, at: int) -> LearnedLimit:
         """A first guess lasts an hour. Each refusal that bears it out makes it last a day, and then a week."""
@@ -229,7 +223,7 @@ class Limits(Struct, frozen=True, dict=True):
         successes = (each.size for each in self.successes if each.client == client and at < each.at + HOUR)
         bracket = Bracket(max((size for size in (known.passed, *successes) if size < refused), default=0), refused)
 
-        guess, lasts = bracket.passed if bracket.is_narrow else int(_GUESSED_SHARE * refused), HOUR
+        guess, lasts = bracket.passed if bracket.is_narrow else int(GUESSED_SHARE * refused), HOUR
         if earlier:
             tried, lasts = earlier.limit.max_input(), earlier.expires_at - earlier.at
             guess = bracket.guess if refused <= tried else min(guess, tried)
@@ -255,7 +249,7 @@ class Limits(Struct, frozen=True, dict=True):
                 )
             elif (each.limit.source, new.limit.source) == ("stated", "guessed"):
                 learned.append(each)
-        return replace(self, learned=(*learned, new)[-_MAX_KEPT:])
+        return replace(self, learned=(*learned, new)[-MAX_KEPT:])
 
 
 def _narrowed(learned: LearnedLimit, success: Success) -> LearnedLimit:
@@ -265,6 +259,10 @@ def _narrowed(learned: LearnedLimit, success: Success) -> LearnedLimit:
     bracket = Bracket(max(learned.bracket.passed, success.size), learned.bracket.refused, has_passed_since=True)
     guess = max(learned.limit.max_input(), bracket.guess)
     return replace(learned, limit=Limit("guessed", input_cap=guess), bracket=bracket)
+
+
+def _is_near(size: float, limit: int) -> bool:
+    return size >= (1 - MAX_ERROR_SHARE) * limit
 
 
 def _binds(learned: LearnedLimit | Refusal, client: str | None, now: int) -> bool:

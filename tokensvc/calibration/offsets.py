@@ -7,13 +7,10 @@ from typing import NamedTuple
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tokensvc.calibration.noise import JUMP_WEIGHT, NOISE_TOKENS, USUAL_TEXT_ERROR
+from tokensvc.calibration.constants import FEW_REPORTS, JUMP_WEIGHT, MAX_KEPT, NOISE_TOKENS, USUAL_TEXT_ERROR
 from tokensvc.calibration.point import Point, Vector
 from tokensvc.calibration.slopes import median_index
 from tokensvc.catalog.fitted import Prior
-
-_MAX_CLIENTS, _MAX_KINDS = 32, 200  # these bound a route's memory; the one that has been silent longest makes room
-_MAX_VOTES = 9  # of conversations, and of clients: enough to outvote a few faulty ones, and few enough to stay recent
 
 RequestKind = tuple[int, ...]
 WHOLE_ROUTE: RequestKind = ()
@@ -47,11 +44,11 @@ class Offsets(Struct, frozen=True):
         own = dict(by_client.pop(client, {}))
         for kind in kinds_of(vote):
             others = [each for each in own.pop(kind, ()) if each.conversation != vote.conversation]
-            own[kind] = (*others, vote)[-_MAX_VOTES:]
+            own[kind] = (*others, vote)[-FEW_REPORTS:]
         by_client[client] = own
-        while len(own) > _MAX_KINDS:
+        while len(own) > MAX_KEPT:
             del own[next(iter(own))]
-        if len(by_client) > _MAX_CLIENTS:
+        if len(by_client) > MAX_KEPT:
             del by_client[next(iter(by_client))]
         return Offsets(by_client)
 
@@ -72,7 +69,7 @@ class Offsets(Struct, frozen=True):
             if kind in own:
                 return _median(own[kind], slopes)
             medians = (_median(each[kind], slopes) for each in reversed(self.by_client.values()) if kind in each)
-            if votes := list(islice(medians, _MAX_VOTES)):
+            if votes := list(islice(medians, FEW_REPORTS)):
                 return _median(votes, slopes)
         return None
 

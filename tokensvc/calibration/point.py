@@ -6,14 +6,13 @@ from operator import mul, sub
 from msgspec import Struct
 from msgspec.structs import replace
 
-from tokensvc.calibration.sample import KEPT_PREFIXES, Reply, Sample, Span
+from tokensvc.calibration.constants import KEPT_PREFIXES, NOISE_SHARE, PRIOR_STDDEVS
+from tokensvc.calibration.sample import Reply, Sample, Span
 from tokensvc.catalog.fitted import Prior
 from tokensvc.counting.features import KINDS
 
 # What gets a slope beside the content as a whole: markup, and the characters on which tokenizers disagree.
-# Anchors are stored in this order.
-SLOPED_COUNTS = ("messages", "calls", "digits", "line_breaks", "non_ascii", "accented", "han_kana", "hangul", "indic")
-_REWRITTEN_SHARE = 0.005  # a date or a reminder changes less of a history than this, and another history more
+SLOPED_COUNTS = tuple(PRIOR_STDDEVS)[1:]
 Vector = tuple[float, ...]
 DigestAndTokens = tuple[int, float]
 
@@ -93,7 +92,7 @@ class Point(Struct, frozen=True, array_like=True, gc=False):
         added = round(self.vector[1] - earlier.vector[1])  # messages
         tokens = earlier.prefixes[-1][1]
         is_kept = 0 < added < min(len(self.prefixes), KEPT_PREFIXES)
-        return is_kept and abs(self.prefixes[-1 - added][1] - tokens) < _REWRITTEN_SHARE * tokens
+        return is_kept and abs(self.prefixes[-1 - added][1] - tokens) < NOISE_SHARE * tokens
 
     def shared_with(self, other: "Point") -> float:
         """Messages count even when the system text before them changed, as agents rewrite it every turn."""

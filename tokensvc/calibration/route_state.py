@@ -5,12 +5,12 @@ from math import ceil
 from msgspec import Struct
 from msgspec.structs import replace
 
+from tokensvc.calibration.constants import BOUND_STDDEVS, FEW_REPORTS, MAX_INFLATION, MAX_LATENESS
 from tokensvc.calibration.drift import Change, SuspectedDrift
-from tokensvc.calibration.fragments import MAX_INFLATION, Fragments, content_of, weigh
+from tokensvc.calibration.fragments import Fragments, content_of, weigh
 from tokensvc.calibration.judgement import Prediction, Verdict, Window, judge
 from tokensvc.calibration.learner import Learner
 from tokensvc.calibration.limits import Limit, Limits, Success
-from tokensvc.calibration.noise import BOUND_STDDEVS
 from tokensvc.calibration.observations import BodyCap, Listing, Observation, Outcome, Overflow, Override, Report, Reset
 from tokensvc.calibration.point import SLOPED_COUNTS, Point
 from tokensvc.calibration.sample import Sample, Span
@@ -20,8 +20,6 @@ from tokensvc.counting.measure import Counts
 from tokensvc.schemas.replies import Drift
 
 _PLAIN_TEXT: Counts = {"text": 1000.0}
-_MAX_LATENESS = 60_000  # milliseconds by which the clocks of replicas may differ
-_TEXT_MIX_FADE = 0.9  # so that the last ten or so reports say what text a route sees
 
 
 class RouteState(Struct, frozen=True):
@@ -142,7 +140,7 @@ class RouteState(Struct, frozen=True):
 
     def _learn_size(self, report: Report, profile: Profile) -> tuple["RouteState", Outcome, int | None]:
         """Predict, judge, learn. The last result is the size that the report proves the gateway to take."""
-        if report.at < self.scorecard.scored_at - _MAX_LATENESS:
+        if report.at < self.scorecard.scored_at - MAX_LATENESS:
             # An older log must not undo what newer calls have taught. Like a partial one, it teaches no offset.
             report = replace(report, sample=replace(report.sample, is_partial=True))
         sample, size, client = report.sample, report.prompt_tokens, report.client
@@ -192,7 +190,7 @@ class RouteState(Struct, frozen=True):
         mix, prior = self.text_mix, profile.prior(None)
         if is_accepted:
             text = content_of(sample.counts, "text")
-            mix = {name: _TEXT_MIX_FADE * mix.get(name, 0.0) + text.get(name, 0.0) for name in text | mix}
+            mix = {name: (1 - 1 / FEW_REPORTS) * mix.get(name, 0.0) + text.get(name, 0.0) for name in text | mix}
         fragments = self.fragments.with_weights(self.weights(prior), prior.weights, [_PLAIN_TEXT, mix])
         return replace(self, text_mix=mix, fragments=fragments)
 

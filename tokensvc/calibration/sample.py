@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
+from tokensvc.calibration.constants import KEPT_PREFIXES
 from tokensvc.catalog import Profile
 from tokensvc.counting.measure import MEASURE_VERSION, RECOUNTED, Block, Counts, Measure
 from tokensvc.formats import Format
 
 _MODULUS = 2**61 - 1
 _MULTIPLIER = 0x1B873593CC9E2D51
-# A request still finds its conversation after the last three messages were rewritten.
-KEPT_PREFIXES = 4
 
 
 class SpanCounts(NamedTuple):

@@ -4,9 +4,8 @@ from statistics import fmean
 
 from msgspec import Struct, structs
 
+from tokensvc.calibration.constants import MAX_KEPT
 from tokensvc.schemas.replies import Drift
-
-RECENT_REPORTS = 100  # enough to see a miss that comes once in a hundred calls
 
 # What a request can hold that may explain a miscount.
 TELLING_FEATURES = ("server_tools", "reasoning_parts", "tool_references", "doubt", "has_tools", "thinking")
@@ -40,7 +39,7 @@ class Scorecard(Struct, frozen=True):
     scored_at: int = 0  # the time of the newest call that has a score
 
     def with_score(self, score: Score, at: int) -> "Scorecard":
-        recent = (*self.recent, score)[-RECENT_REPORTS:]
+        recent = (*self.recent, score)[-MAX_KEPT:]
         return structs.replace(self, recent=recent, scored_at=max(self.scored_at, at))
 
     def with_report(self, is_believed: bool, drift: Drift | None) -> "Scorecard":

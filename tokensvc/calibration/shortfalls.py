@@ -1,33 +1,50 @@
 """The measured margin: the bound also covers the jumps above the estimate that a route keeps showing."""
 
-from collections.abc import Iterable, Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from math import log
+from statistics import pvariance
 from typing import NamedTuple
 
-from tokensvc.calibration.judgement import MAX_EXTRA_SHARE, MAX_EXTRA_TOKENS, Judgement
-from tokensvc.calibration.noise import BOUND_STDDEVS
+from tokensvc.calibration.constants import BOUND_STDDEVS, HEADROOM, MAX_ERROR_SHARE, MAX_EXTRA_TOKENS
+from tokensvc.calibration.judgement import Judgement
 from tokensvc.calibration.point import Point, Vector
-
-_HEADROOM = 1.3  # the next shortfall can be somewhat larger than those that were seen
-_MAX_GROWTH = 3.0  # a miss on a small request says little about one that is many times as large
 
 
 class Shortfall(NamedTuple):
-    tokens: float
+    """So many tokens, or such a share of the request."""
+
     judgement: Judgement
+    tokens: float = 0.0
+    share: float = 0.0
 
 
 def shortfalls_in(recent: Sequence[Judgement], slopes: Vector) -> list[Shortfall]:
-    """Left out are misses that the slopes have since explained, and those of faulty callers: sizes far too large,
-    and conversations that jump up again and again, as running totals do."""
+    """Left out are misses that the slopes have since explained, and conversations that jump up again and again, as
+    running totals do."""
     jumps = [each for each in recent if each.z_score > BOUND_STDDEVS and each.verdict.is_a_size]
     climbing = {each.report.conversation for each in jumps if each.carried > 0}
-    shortfalls = []
+    by_client = defaultdict(list)
     for each in jumps:
         tokens = each.step.miss(slopes)
-        max_tokens = max(MAX_EXTRA_TOKENS, MAX_EXTRA_SHARE * (each.report.size - tokens))
-        if 0 < tokens <= max_tokens and each.report.conversation not in climbing:
-            shortfalls.append(Shortfall(tokens, each))
-    return shortfalls
+        if 0 < tokens < each.report.size and each.report.conversation not in climbing:
+            by_client[each.client].append(Shortfall(each, tokens, tokens / (each.report.size - tokens)))
+    return [shortfall for own in by_client.values() for shortfall in _plausible(own)]
+
+
+def _plausible(shortfalls: Sequence[Shortfall]) -> Iterator[Shortfall]:
+    """One client's jumps are a prompt of some size or a share of each request, whichever varies less. What is too
+    large for either comes from a faulty caller."""
+    by_tokens, by_share = _spread([each.tokens for each in shortfalls]), _spread([each.share for each in shortfalls])
+    for judgement, tokens, share in shortfalls:
+        if by_tokens <= by_share and tokens <= MAX_EXTRA_TOKENS:
+            yield Shortfall(judgement, tokens=tokens)
+        if by_share <= by_tokens and tokens <= MAX_ERROR_SHARE * judgement.report.size:
+            yield Shortfall(judgement, share=share)
+
+
+def _spread(values: Sequence[float]) -> float:
+    return pvariance(map(log, values))
 
 
 def measured_margin(
@@ -35,16 +52,11 @@ def measured_margin(
 ) -> float:
     """The second largest, as one alone is an accident. Any other client adds only its largest, so it cannot widen
     this client's bound by itself."""
-    own, others = [0.0, 0.0], dict[str, float]()
-    for tokens, earlier in shortfalls:
+    largest: dict[object, float] = {}
+    for earlier, tokens, share in shortfalls:
         # An anchor holds what its conversation's start hides, and a server tool reads only for requests that have one.
         if (is_anchored and not earlier.is_anchored) or earlier.report.has_server_tools > request.has_server_tools:
             continue
-        # It may be a prompt of a fixed size, or a share of the request.
-        growth = min(estimate / max(earlier.report.size - tokens, 1.0), _MAX_GROWTH)
-        covered = max(min(tokens, MAX_EXTRA_TOKENS), min(tokens * growth, MAX_EXTRA_SHARE * estimate))
-        if client in (None, earlier.client):
-            own.append(covered)
-        else:
-            others[earlier.client] = max(covered, others.get(earlier.client, 0.0))
-    return _HEADROOM * sorted([*own, *others.values()])[-2]
+        witness = earlier.report.number if client in (None, earlier.client) else earlier.client
+        largest[witness] = max(tokens + share * estimate, largest.get(witness, 0.0))
+    return HEADROOM * sorted([0.0, 0.0, *largest.values()])[-2]

@@ -9,18 +9,20 @@ from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from tokensvc.calibration.noise import BOUND_STDDEVS, JUMP_WEIGHT, NOISE_TOKENS, USUAL_TEXT_ERROR
-from tokensvc.calibration.point import SLOPED_COUNTS, Point, Vector, dot
+from tokensvc.calibration.constants import (
+    BOUND_STDDEVS,
+    JUMP_WEIGHT,
+    MARKUP_STDDEV,
+    MAX_CALLER_VOTES,
+    MAX_KEPT,
+    NOISE_TOKENS,
+    PRIOR_STDDEVS,
+    USUAL_TEXT_ERROR,
+)
+from tokensvc.calibration.point import Point, Vector, dot
 
-NO_SLOPES: Vector = (0.0,) * (1 + len(SLOPED_COUNTS))
-# How far a gateway may lie from the prior: one standard deviation, in tokens for each unit of a Point's vector.
-# Tokenizers agree on English to about a tenth, and on other scripts hardly at all: a small vocabulary spends up to
-# a token on each byte of them.
-PRIOR_STDDEVS: Vector = (0.1, 3.0, 10.0, 0.3, 0.2, 0.2, 0.5, 0.5, 0.5, 0.5)
-_PRIOR_VARIANCES = np.square(PRIOR_STDDEVS)
-_MAX_STEPS = 64  # several for each slope
-_MAX_CALLER_VOTES = 3.0  # against the prior's one, so a caller can teach a route alone but cannot outvote two others
-_MARKUP_STDDEV = 2.0  # tokens by which a turn's markup varies, even with the right tokenizer
+NO_SLOPES: Vector = (0.0,) * len(PRIOR_STDDEVS)
+_PRIOR_VARIANCES = np.square(list(PRIOR_STDDEVS.values()))
 
 Caller = str | int  # a client's name or, where none is given, a conversation's number
 Numbers = NDArray[np.floating[Any]]
@@ -52,7 +54,7 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
     @property
     def noise(self) -> float:
         """The miss that is to be expected even with the right slopes."""
-        return hypot(_MARKUP_STDDEV, self.hidden_stddev, USUAL_TEXT_ERROR * self.new)
+        return hypot(MARKUP_STDDEV, self.hidden_stddev, USUAL_TEXT_ERROR * self.new)
 
     @property
     def is_plausible(self) -> bool:
@@ -73,12 +75,12 @@ class Slopes(Struct, frozen=True):
 
     @property
     def is_measured(self) -> bool:
-        return bool(self.covariance) and self.covariance[0][0] < (PRIOR_STDDEVS[0] / 2) ** 2
+        return bool(self.covariance) and self.covariance[0][0] < (PRIOR_STDDEVS["content"] / 2) ** 2
 
     def stddev(self, vector: Vector) -> float:
         """How many tokens of a difference could be down to slopes that are not yet known."""
         if not self.covariance:
-            return hypot(*(count * stddev for count, stddev in zip(vector, PRIOR_STDDEVS, strict=True)))
+            return hypot(*(count * stddev for count, stddev in zip(vector, PRIOR_STDDEVS.values(), strict=True)))
         variance = sum(count * dot(row, vector) for count, row in zip(vector, self.covariance, strict=True) if count)
         return float(max(variance, 0.0) ** 0.5)
 
@@ -94,12 +96,12 @@ def with_step(steps: Sequence[Step], step: Step) -> tuple[Step, ...]:
     """A caller that holds over half of the steps makes room itself, so a burst cannot push out the others'.
     Of the older half, the smallest goes."""
     kept = [*steps, step]
-    if len(kept) > _MAX_STEPS:
+    if len(kept) > MAX_KEPT:
         own = [each for each in kept if each.caller == step.caller]
-        yielding = own if 2 * len(own) > _MAX_STEPS else kept
-        large = NOISE_TOKENS / PRIOR_STDDEVS[0]  # from this size on, the oldest goes
+        yielding = own if 2 * len(own) > MAX_KEPT else kept
+        large = NOISE_TOKENS / PRIOR_STDDEVS["content"]  # from this size on, the oldest goes
         kept.remove(min(yielding[: len(yielding) // 2], key=lambda old: min(abs(old.vector[0]), large)))
-    return tuple(kept[-_MAX_STEPS:])
+    return tuple(kept[-MAX_KEPT:])
 
 
 def fit_slopes(steps: Sequence[Step], start: Slopes, prior_text_error: float) -> Slopes:
@@ -126,7 +128,7 @@ def fit_slopes(steps: Sequence[Step], start: Slopes, prior_text_error: float) ->
     values = np.array(start.scaled(1 + _vote(0.0, ratios - 1, votes, weights)).values)
 
     # A caller that lost the vote is not asked about scripts either, where it may be the only one with steps.
-    misses, variances = surpluses - vectors @ values, (USUAL_TEXT_ERROR * new) ** 2 + hidden**2 + _MARKUP_STDDEV**2
+    misses, variances = surpluses - vectors @ values, (USUAL_TEXT_ERROR * new) ** 2 + hidden**2 + MARKUP_STDDEV**2
     agrees = misses**2 < BOUND_STDDEVS**2 * (variances + by_kinds)
     is_heard = _sums(np.where(agrees, shares, -shares), callers) > -JUMP_WEIGHT
     covariance = np.zeros((len(values), len(values)))
@@ -175,7 +177,7 @@ def _vote(prior: float, values: Numbers, votes: Numbers, weights: Numbers) -> fl
 
 
 def _capped(votes: Numbers, callers: NDArray[np.intp]) -> Numbers:
-    capped: Numbers = votes / np.maximum(1.0, _sums(votes, callers) / _MAX_CALLER_VOTES)
+    capped: Numbers = votes / np.maximum(1.0, _sums(votes, callers) / MAX_CALLER_VOTES)
     return capped
 
 

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from tokensvc.calibration.fragments import MAX_INFLATION, content_of
+from tokensvc.calibration.constants import MAX_INFLATION
+from tokensvc.calibration.fragments import content_of
 from tokensvc.calibration.observations import BodyCap, Outcome, Overflow, Report
 from tokensvc.calibration.sample import Sample, add_counts
 from tokensvc.catalog.prices import Billed, call_cost

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Self
 
-from tokensvc.calibration.fragments import MAX_INFLATION
+from tokensvc.calibration.constants import MAX_INFLATION
 from tokensvc.catalog import Catalog
 from tokensvc.counting import workers
 from tokensvc.errors import InvalidInputError, StorageError
