@@ -4,16 +4,19 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, closing
 from functools import partial
 from time import perf_counter
+from typing import Any
 
 import msgspec
-from litestar import Litestar
+from litestar import Litestar, Request
 from litestar.datastructures import State
+from litestar.routes import HTTPRoute
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
 from tokensvc.api import dropins, handlers, monitoring, pages
 from tokensvc.api.access import AccessControl
+from tokensvc.api.endpoints import HttpRequest, answer_post
 from tokensvc.api.monitoring import latency
-from tokensvc.api.problems import problem_of, problem_response
+from tokensvc.api.problems import problem_response
 from tokensvc.api.proxy import with_proxy
 from tokensvc.api.threads import Pools
 from tokensvc.proxy.edits import Fitting
@@ -50,14 +53,15 @@ def create_app(settings: Settings) -> ASGIApp:
 
     app = Litestar(
         route_handlers=[*handlers.HANDLERS, *dropins.HANDLERS, *monitoring.HANDLERS, *pages.routers()],
-        middleware=[partial(_with_access_check_and_timing, access=access)],
+        middleware=[partial(_with_access_check, access=access)],
         exception_handlers={Exception: problem_response},
         state=State({"store": store}),
         lifespan=[lifespan],
         openapi_config=pages.openapi_config(),
         logging_config=None,
     )
-    return with_proxy(app, proxy, access) if proxy else app
+    timed = _with_timing(_with_shortcuts(app, _with_access_check(answer_post, access)))
+    return with_proxy(timed, proxy, access) if proxy else timed
 
 
 def _create_proxy(settings: Settings, store: Store) -> Proxy:
@@ -65,7 +69,36 @@ def _create_proxy(settings: Settings, store: Store) -> Proxy:
     return Proxy(settings.upstreams, learner, fitting, fit=settings.fit, translate_errors=settings.translate_errors)
 
 
-def _with_access_check_and_timing(app: ASGIApp, access: AccessControl) -> ASGIApp:
+def _with_access_check(app: ASGIApp, access: AccessControl) -> ASGIApp:
+    def handle(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
+        access.check(dict(scope["headers"]), scope["route_handler"].opt.get("access", "write"))
+        return app(scope, receive, send)
+
+    return handle
+
+
+def _with_shortcuts(app: Litestar, answer: ASGIApp) -> ASGIApp:
+    """A POST to a fixed path goes straight to its `answer`, as Litestar's routing takes an eighth of a small count."""
+    routes = (route for route in app.routes if isinstance(route, HTTPRoute) and not route.path_parameters)
+    posts = {route.path: route.route_handler_map["POST"][0] for route in routes if "POST" in route.methods}
+
+    async def handle(scope: Any, receive: Receive, send: Send) -> None:
+        if scope.get("method") != "POST" or (handler := posts.get(scope["path"])) is None:
+            return await app(scope, receive, send)
+        scope.update(litestar_app=app, route_handler=handler, path_template=scope["path"])
+        try:
+            return await answer(scope, receive, send)
+        except Exception as error:
+            request: HttpRequest = Request(scope)
+            refusal = handler.resolve_exception_handlers()[Exception](request, error)
+            return await refusal.to_asgi_response(None, request)(scope, receive, send)
+
+    return handle
+
+
+def _with_timing(app: ASGIApp) -> ASGIApp:
+    """Around the whole application, where an exception has already become a reply."""
+
     async def handle(scope: Scope, receive: Receive, send: Send) -> None:
         started = perf_counter()
         status = 500
@@ -77,12 +110,9 @@ def _with_access_check_and_timing(app: ASGIApp, access: AccessControl) -> ASGIAp
             return send(message)
 
         try:
-            access.check(dict(scope["headers"]), scope["route_handler"].opt.get("access", "write"))
             await app(scope, receive, send_noting_status)
-        except Exception as error:
-            status = problem_of(error)[0].status
-            raise
         finally:
-            latency(scope["path_template"], status).observe(perf_counter() - started)
+            if path := scope.get("path_template"):  # an endpoint was found
+                latency(path, status).observe(perf_counter() - started)
 
     return handle

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from typing import Any, TypeVar, get_args
 
 import msgspec
-from litestar import Litestar, Request
+from litestar import Request
 from litestar.di import Provide
 from litestar.handlers import HTTPRouteHandler
 from litestar.openapi import ResponseSpec
 from litestar.openapi.spec import Operation, Parameter
-from litestar.types import ASGIApp, Method, Receive, Scope, Send
+from litestar.types import Method, Receive, Scope, Send
 
 from tokensvc.api import problems
 from tokensvc.api.access import Access
@@ -73,12 +73,12 @@ def endpoint(
     async def body_type(data: body) -> None:  # type: ignore[valid-type]
         """Litestar documents a body that a dependency declares, and never runs a dependency that is not asked for."""
 
-    handler = _JsonHandler if method == "POST" else HTTPRouteHandler
-    return handler(
+    return HTTPRouteHandler(
         path,
         http_method=method,
         status_code=204 if method == "DELETE" else 200,
         opt={"access": access},
+        middleware=[lambda app: answer_post] if method == "POST" else None,
         operation_class=Described,
         dependencies={"body_type": Provide(body_type)} if body else None,
         responses={400: refusal} | ({200: ResponseSpec(reply, generate_examples=False)} if reply else {}),
@@ -86,21 +86,19 @@ def endpoint(
     )
 
 
-class _JsonHandler(HTTPRouteHandler):
-    """Litestar's `Response` cannot hold a lone surrogate, and building one takes longer than a small count."""
+async def answer_post(scope: Scope, receive: Receive, send: Send) -> None:
+    """Takes the place of Litestar's way to call a handler and to build its response.
 
-    async def to_response(self, app: Litestar, data: Any, request: HttpRequest) -> ASGIApp:
-        try:
-            body = msgspec.json.encode(data)
-        except UnicodeEncodeError:  # a reply may hold the caller's own strings
-            body = json.dumps(msgspec.to_builtins(data)).encode()
-        headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
-
-        async def respond(scope: Scope, receive: Receive, send: Send) -> None:
-            await send({"type": "http.response.start", "status": self.status_code, "headers": headers})
-            await send({"type": "http.response.body", "body": body, "more_body": False})
-
-        return respond
+    That way takes longer than a small count does, and its `Response` cannot hold a lone surrogate.
+    """
+    data = await scope["route_handler"].fn(Request(scope, receive, send))
+    try:
+        body = msgspec.json.encode(data)
+    except UnicodeEncodeError:  # a reply may hold the caller's own strings
+        body = json.dumps(msgspec.to_builtins(data)).encode()
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": 200, "headers": headers})
+    await send({"type": "http.response.body", "body": body, "more_body": False})
 
 
 def store_of(request: HttpRequest) -> Store:
