@@ -78,7 +78,7 @@ def is_closed(model: str) -> bool:
 def _served_limits(model: str, gateway: str) -> ModelLimits:
     name = resolved(model)
     maker, rule = find_rule(name) or ("", None)
-    if rule and is_closed(model):
+    if rule and not makers()[maker].open_weights:
         return rule
     if is_local(model, gateway):
         return ModelLimits()
