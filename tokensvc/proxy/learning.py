@@ -11,16 +11,17 @@ from typing import Any
 
 from tokensvc.agents import parent_in
 from tokensvc.conversations.reported_turn import Session
+from tokensvc.counting import measure
 from tokensvc.errors import InvalidInputError, StorageError
 from tokensvc.feedback.exchange import NothingToReportError
 from tokensvc.formats import Prompt, parse_request
 from tokensvc.formats.tools import is_run_by_provider
 from tokensvc.proxy.calls import Attempt
 from tokensvc.proxy.totals import RouteTotals, RunTotals
-from tokensvc.schemas.replies import ErrorReceipt, UsageReceipt
+from tokensvc.schemas.replies import Count, ErrorReceipt, UsageReceipt
 from tokensvc.service import counting
 from tokensvc.service.reported_call import Origin, read_error_report, read_usage_report
-from tokensvc.service.reports import record
+from tokensvc.service.reports import Recorded, record
 from tokensvc.service.store import Store
 from tokensvc.service.subjects import caller_of
 from tokensvc.storage.routes import RouteKey
@@ -140,18 +141,18 @@ class BackgroundLearner:
         if isinstance(receipt, UsageReceipt) and not receipt.accepted:
             self.explain(*key, str(receipt.reason), "was set aside")
         if totals and prompt:
-            self._add_to(totals, attempt, prompt, fields, receipt)
+            self._add_to(totals, attempt, prompt, self._count(recorded, prompt), receipt)
+
+    def _count(self, recorded: Recorded, prompt: Prompt) -> Count:
+        """With what the call has taught. One that could teach nothing has not been measured yet."""
+        call, route = recorded.call, recorded.route
+        measured = call.request.measure if call.request else measure(prompt, route.profile)
+        return counting.count_measured(route, call.caller, prompt, measured, self._store.now())
 
     def _add_to(
-        self,
-        totals: RouteTotals,
-        attempt: Attempt,
-        prompt: Prompt,
-        fields: dict[str, Any],
-        receipt: UsageReceipt | ErrorReceipt,
+        self, totals: RouteTotals, attempt: Attempt, prompt: Prompt, count: Count, receipt: UsageReceipt | ErrorReceipt
     ) -> None:
-        count, session = counting.count(self._store, fields), attempt.call.session
-        was_refused = attempt.was_refused()
+        session, was_refused = attempt.call.session, attempt.was_refused()
         totals.refusals += was_refused
         totals.refused_calls += was_refused and not (attempt.is_resend and attempt.edited)
         if isinstance(receipt, UsageReceipt):
