@@ -141,7 +141,7 @@ def _with_tools(block: Block, message: Message, profile: Profile) -> Block:
 
 def _count_messages(key: _MessageKey, messages: tuple[Message, ...], prompt: Prompt, profile: Profile) -> Counted:
     tally = Tally(profile, prompt.media_detail, format=prompt.format)
-    if all(message.is_ignored for message in messages):
+    if messages[0].is_ignored:  # it stands alone, as the system text holds none
         return remember(key, tally)
     tally.add("messages", len(messages))
     tally.add("continuations", len(messages) - 1 + key.continues)

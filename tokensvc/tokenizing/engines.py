@@ -45,7 +45,9 @@ class Engine(ABC):
 
     def count(self, text: str) -> int:
         stop_if_cancelled()
-        if not text.isascii():  # it may hold half of a surrogate pair
+        try:
+            text.encode()
+        except UnicodeEncodeError:  # it holds half of a surrogate pair
             text = text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
         if len(text) <= self.chunk:
             return self._count(text)
