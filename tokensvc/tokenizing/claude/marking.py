@@ -1,7 +1,7 @@
 """Write in the marks that Claude's tokens hold: where words start and end, their case, and the spaces left out.
 
 The result is that of `ctok.normalize.stream`, which explains each rule, with other characters for the marks.
-A word that is one token is written as `WHOLE_WORD`, as nothing is left to learn from its letters.
+A word that is one token is written as `WHOLE_WORD`, so that the tiler need not hold a piece for each.
 """
 
 import re
