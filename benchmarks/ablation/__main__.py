@@ -17,8 +17,8 @@ from benchmarks.tables import DOCS, fill_in, table
 
 # `unseen` is left out, because this comparison decides what the learner holds.
 _FILES = ("agents.jsonl.xz", "long.jsonl.xz", "dev.jsonl.gz")
-# Smaller differences are chance: a twentieth of the error, and half a point of the bound.
-_WORSE_ERROR, _WORSE_BOUND = 1.05, 0.005
+# Smaller differences are chance: a twentieth of the error, half a point of the bound, and half of the margin.
+_WORSE_ERROR, _WORSE_BOUND, _WORSE_MARGIN = 1.05, 0.005, 1.5
 
 
 @click.command()
@@ -47,13 +47,13 @@ def main(recordings: Path) -> None:
         with switched_off():
             harms[mechanism] = sorted(_harms(whole, {name: replay(own) for name, own in calls.items()}), reverse=True)
     conditions = (
-        [name, f"{error:.2%}", f"{held:.1%}", f"{flags} of {SEEDS}"]
-        for name, (error, held, flags) in whole.items()
+        [name, f"{error:.2%}", f"{held:.1%}", f"{margin:.1%}", f"{flags} of {SEEDS}"]
+        for name, (error, held, margin, flags) in whole.items()
         if name in simulated
     )
     rows = ([name, "; ".join(text for _, text in own[:2]) or "Nothing"] for name, own in harms.items())
     sections = {
-        "conditions": table(("Simulated", "Mean error", "Bound held", "Routes flagged"), conditions),
+        "conditions": table(("Simulated", "Mean error", "Bound held", "Mean margin", "Routes flagged"), conditions),
         "ablation": table(("Switched off", "What suffers most"), rows),
     }
     fill_in(DOCS / "accuracy.md", sections)
@@ -70,6 +70,10 @@ def _harms(whole: Mapping[str, Result], without: Mapping[str, Result]) -> Iterat
         elif after.bound_held < before.bound_held - _WORSE_BOUND:
             times = (1 - after.bound_held) / max(1 - before.bound_held, _WORSE_BOUND)
             yield times, f"{name}: bound held {before.bound_held:.1%} to {after.bound_held:.1%}"
+        elif after.margin > _WORSE_MARGIN * before.margin > 0:
+            yield after.margin / before.margin, f"{name}: margin {before.margin:.1%} to {after.margin:.1%}"
+        elif after.drift_flags > before.drift_flags and not name.startswith("Drift"):
+            yield 1.0, f"{name}: false drift flags {before.drift_flags} to {after.drift_flags}"
 
 
 if __name__ == "__main__":

@@ -28,6 +28,7 @@ class Call(NamedTuple):
 class Result(NamedTuple):
     error: float
     bound_held: float
+    margin: float  # by which the bound lies above the true size, on average
     drift_flags: int  # routes that were flagged
 
 
@@ -67,16 +68,16 @@ def recorded_calls(records: Iterable[Record], later_turns_only: bool) -> Iterato
 def replay(calls: Iterable[Call]) -> Result:
     """Each call is predicted before it is learned from."""
     states: dict[RouteKey, RouteState] = defaultdict(RouteState)
-    errors, held = [], []
+    errors, margins = [], []
     for route, report, true_size in calls:
         state, outcome = states[route].after(report, profile_of(route))
         if report.prompt_tokens is not None:
             states[route] = state
         if true_size:
             errors.append(abs((outcome.predicted or 0) / true_size - 1))
-            held.append((outcome.bound or 0) >= true_size)
+            margins.append((outcome.bound or 0) / true_size - 1)
     flags = sum(state.scorecard.drift is not None for state in states.values())
-    return Result(fmean(errors), fmean(held), flags)
+    return Result(fmean(errors), fmean(margin >= 0 for margin in margins), fmean(margins), flags)
 
 
 @cache

@@ -108,6 +108,23 @@ def _faulty_caller(play: Play, named: bool) -> None:
                 play.count(play.unseen(turns), "newcomer" * named)
 
 
+def _faulty_single_calls(play: Play) -> None:
+    """No conversation has a second turn, so nothing tells one unnamed caller from another."""
+    for number in range(90):
+        request = _question(texts.prose(play.random, play.random.randrange(2000, 35_000)))
+        times = play.random.uniform(1.8, 3) if number % 3 == 2 else 1
+        play.call(request, reported=times * play.gateway.size(request), scored=False)
+        if number >= 20 and number % 10 == 0:
+            play.count(play.unseen(play.random.choice([0, 15])))
+
+
+def _long_prompt_after_few_reports(play: Play) -> None:
+    for request in islice(mixed_traffic(play.seed), 20):
+        play.call(request, scored=False)
+    for _ in range(3):
+        play.count(play.unseen(30))
+
+
 def _mended_caller(play: Play) -> None:
     _run(play.agent("only", _FAULTS[play.seed % len(_FAULTS)]), 60 if play.seed // len(_FAULTS) % 2 else 8)
     _run(play.agent("only"), 10)
@@ -166,7 +183,7 @@ def _question(text: str) -> Request:
 def simulated_calls(tokenizer: str, other_tokenizer: str, small_tokenizer: str) -> dict[str, list[Call]]:
     """The service is told of none of the three tokenizers."""
     unknown = partial(Play, model="house-model")
-    stand_in: Callable[[int], Play] = partial(unknown, gateway=Gateway(tokenizer, hidden_tokens=1500))
+    stand_in = partial(unknown, gateway=Gateway(tokenizer, hidden_tokens=1500))
     known = partial(Play, model="gpt-4o", gateway=Gateway("o200k_base", hidden_tokens=800, factor=1.1))
 
     def drift(**changes: Any) -> Callable[[Play], None]:
@@ -176,6 +193,7 @@ def simulated_calls(tokenizer: str, other_tokenizer: str, small_tokenizer: str) 
         "Steady": (stand_in, _steady),
         "One report in ten is garbage": (stand_in, partial(_steady, garbage_share=0.1)),
         "Thrifty tokenizer": (partial(Play, model="gpt-4o", gateway=Gateway("o200k_base", factor=0.6)), _steady),
+        "A misleading name": (partial(stand_in, model="gpt-4o"), _long_prompt_after_few_reports),
         "Other scripts": (partial(unknown, gateway=Gateway(small_tokenizer, hidden_tokens=20)), _other_scripts),
         "Ollama cuts prompts": (partial(unknown, gateway=Gateway(tokenizer), label="ollama"), _cut_prompts),
         "Drift: a longer prompt": (stand_in, drift(hidden_tokens=4500)),
@@ -185,6 +203,7 @@ def simulated_calls(tokenizer: str, other_tokenizer: str, small_tokenizer: str) 
         "Drift between short conversations": (stand_in, _drift_between_conversations),
         "Faulty client": (known, partial(_faulty_caller, named=True)),
         "Faulty unnamed caller": (known, partial(_faulty_caller, named=False)),
+        "Faulty unnamed caller, single calls": (known, _faulty_single_calls),
         "Mended client": (known, _mended_caller),
         "Two backends": (known, _two_backends),
         "A prompt for each client": (known, _own_prompts),

@@ -1,5 +1,7 @@
 """No single report may derail a route. All traffic here is simulated."""
 
+import re
+from itertools import islice
 from random import Random
 
 import pytest
@@ -7,6 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from benchmarks.simulation import texts
+from benchmarks.simulation.conversations import Conversation, mixed_traffic
+from benchmarks.simulation.gateway import Gateway
 from tests.prompts import chat, teach, words
 from tokensvc import InvalidInputError, TokenService
 
@@ -148,6 +152,28 @@ def test_a_prompt_that_appears_between_short_conversations_is_drift(service, cli
     unseen = count(service, instructed("Be brief.", 1000, seed="new"), client=client)
     assert unseen.estimate == unseen.raw + 2500
     assert unseen.tokens < 1.12 * unseen.estimate
+
+
+def test_conversations_that_lose_different_amounts_of_hidden_input_are_no_drift(service):
+    for seed, hidden in enumerate([[30_000] * 8, [30_000] * 8 + [17_000] * 6, [21_000] * 4, [21_000] * 4, [21_000]]):
+        for turn, tokens in enumerate(hidden):
+            request = chat(60_000, *[60, 150] * turn, seed=seed)
+            report(service, request, count(service, request).raw + tokens)
+
+    assert service.get_calibration(MODEL).drift is None
+
+
+def test_the_bound_holds_on_long_prompts_where_the_name_suggests_the_wrong_tokenizer(service):
+    def size_of(request):
+        """The gateway's tokenizer splits numbers into digits."""
+        return Gateway("cl100k_base", hidden_tokens=1500).size(request) + len(re.findall(r"\d(?=\d)", str(request)))
+
+    for seed in range(4):
+        for request in islice(mixed_traffic(seed), 12):
+            report(service, request, size_of(request), gateway=str(seed))
+
+        request = Conversation(-1 - seed, agent=-1).after(30)
+        assert 1 <= count(service, request, gateway=str(seed)).tokens / size_of(request) < 1.25
 
 
 def test_a_setting_that_adds_input_is_no_drift(service):

@@ -113,6 +113,31 @@ def test_a_faulty_caller_among_unnamed_ones_moves_no_estimate_and_widens_no_boun
     assert service.get_calibration(MODEL).drift is None
 
 
+@pytest.mark.parametrize("seed", SEEDS)
+def test_unnamed_single_calls_that_are_reported_several_times_too_large_widen_no_bound(service, seed):
+    random = Random(seed)
+    for number in range(60):
+        request = chat(random.randrange(500, 8000), seed=number)
+        size = true_size(count(service, request).raw) * (random.uniform(1.8, 3) if number % 3 == 2 else 1)
+        service.report_usage(model=MODEL, request=request, prompt_tokens=round(size))
+
+    for size in (5000, 60_000):
+        new = count(service, chat(size, seed="new"))
+        assert new.estimate == pytest.approx(true_size(new.raw), rel=0.01)
+        assert new.tokens < 1.1 * new.estimate
+
+
+@pytest.mark.parametrize(("other", "on_large"), [(lambda raw: raw + 2500, 2500), (lambda raw: 1.15 * raw, 15_000)])
+def test_a_second_backends_prompt_or_share_carries_over_to_a_far_larger_request(service, other, on_large):
+    for number in range(24):
+        request = chat(3000 + 500 * number, seed=number)
+        raw = count(service, request).raw
+        service.report_usage(model=MODEL, request=request, prompt_tokens=round(other(raw) if number % 4 == 3 else raw))
+
+    new = count(service, chat(100_000, seed="new"))
+    assert on_large < new.tokens - new.raw < 1.5 * on_large
+
+
 def test_what_a_server_tool_read_widens_no_bound_of_a_request_without_one(service):
     def searching(seed):
         return {"input": words(300, seed), "tools": [{"type": "web_search"}]}

@@ -115,6 +115,21 @@ def test_unseen_prompts_are_within_one_percent_after_a_dozen_calls(proxy):
     assert estimates == pytest.approx(sizes, rel=0.01)
 
 
+def test_other_scripts_are_within_a_tenth_on_the_stand_in_after_a_dozen_calls(proxy):
+    random, format, kinds = Random(4), "openai-chat", ("English", "Russian", "Chinese")
+    for kind in random.sample(kinds * 4, 12):
+        proxy.call(format, question(format, TEXTS[kind](random)))
+    assert proxy.get("models")["sources"]["tokenizer"] == "stand-in"
+
+    unseen = [question(format, TEXTS[kind](random)) for kind in kinds[1:] * 3]
+    estimates = [proxy.estimate(format, request) for request in unseen]
+    errors = [
+        estimate / size_in(proxy.call(format, each)) - 1 for estimate, each in zip(estimates, unseen, strict=True)
+    ]
+    print("\nRussian and Chinese in turn, on the stand-in:", *(f"{error:+.1%}" for error in errors))
+    assert max(map(abs, errors)) < 0.1
+
+
 def test_a_stream_with_only_timings_teaches(proxy):
     request = question("openai-chat", TEXTS["English"](Random(2)))
     stream = proxy.call("openai-chat", {**request, "stream": True}).text

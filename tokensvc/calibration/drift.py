@@ -119,10 +119,13 @@ def _explained(
     # Slopes that were never measured cannot have drifted.
     was_unknown = not slopes.is_measured and abs(fitted.values[0] - slopes.values[0]) > USUAL_TEXT_ERROR
     # Jumps that neither a shift nor other slopes explain come from input that each conversation hides by itself.
-    reports = (each.report for each in run.since)
-    is_repriced = any(abs(r.counted(fitted.values) - r.counted(slopes.values)) > noise_at(r.size) for r in reports)
-    has_cause = shift is not None or is_repriced
+    has_cause = shift is not None or _are_repriced(run.since, slopes.values, fitted.values)
     return Change(run.since, shift, start, steps, fitted, may_be_drift and has_cause and not was_unknown, is_proven)
+
+
+def _are_repriced(reports: Sequence[Judgement], old: Vector, new: Vector) -> bool:
+    points = (each.report for each in reports)
+    return any(abs(point.counted(new) - point.counted(old)) > noise_at(point.size) for point in points)
 
 
 def _plain_shift(reports: Sequence[Judgement], steps: Sequence[Step], slopes: Slopes) -> Shift | None:

@@ -16,7 +16,7 @@ from tokensvc.calibration.drift import Change, SuspectedDrift, find_change
 from tokensvc.calibration.judgement import Judgement, Prediction, Verdict
 from tokensvc.calibration.noise import expected_error
 from tokensvc.calibration.offsets import WHOLE_ROUTE, Offsets, kinds_of, shrunk
-from tokensvc.calibration.point import Point, dot
+from tokensvc.calibration.point import Point
 from tokensvc.calibration.sample import Reply
 from tokensvc.calibration.shortfalls import Shortfall, measured_margin, shortfalls_in
 from tokensvc.calibration.slopes import Slopes, Step, fit_slopes, with_step
@@ -131,11 +131,12 @@ class Learner(Struct, frozen=True, dict=True):
         new = request.differs_by(base) if base else request.content
         if self.slopes.text_error is None or base is None:
             return prior.text_error * new
-        # On text that no step has priced, a stand-in can be as far off as its prior says, and the slopes for kinds of
-        # text by as much as they add.
-        added = request.beyond(base)
-        at_stake = max(prior.text_error * new, abs(dot(added[1:], self.slopes.values[1:])))
-        unpriced = min(self.slopes.stddev(added), at_stake) if at_stake else 0.0
+        # On a kind of text that no step has priced, a stand-in can be as far off as its prior says. What passes for
+        # the model's own tokenizer can be too, once it has turned out to differ on another kind.
+        if prior.text_error:
+            unpriced = min(self.slopes.stddev(request.beyond(base)), prior.text_error * new)
+        else:
+            unpriced = self.slopes.mismatch * self.slopes.stddev(request.beyond(base))
         return hypot(self.slopes.text_error * new, unpriced)
 
 

@@ -1,6 +1,7 @@
 """How a gateway's count grows with the content, fitted to differences between reports."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from math import hypot
 from typing import Any
 
@@ -20,6 +21,7 @@ from tokensvc.calibration.constants import (
     USUAL_TEXT_ERROR,
 )
 from tokensvc.calibration.point import Point, Vector, dot
+from tokensvc.counting.features import TEXT_TRAITS
 
 NO_SLOPES: Vector = (0.0,) * len(PRIOR_STDDEVS)
 _PRIOR_VARIANCES = np.square(list(PRIOR_STDDEVS.values()))
@@ -68,7 +70,7 @@ class Step(Struct, frozen=True, array_like=True, gc=False):
         return replace(self, surplus=ratio * (self.vector[0] + self.surplus) - self.vector[0])
 
 
-class Slopes(Struct, frozen=True):
+class Slopes(Struct, frozen=True, dict=True):
     values: Vector = NO_SLOPES  # tokens to add to the prior's, for each unit of a Point's vector
     text_error: float | None = None  # the relative standard deviation of new text, once steps have shown it
     covariance: tuple[Vector, ...] = ()  # of the values; empty while it is the prior's
@@ -76,6 +78,12 @@ class Slopes(Struct, frozen=True):
     @property
     def is_measured(self) -> bool:
         return bool(self.covariance) and self.covariance[0][0] < (PRIOR_STDDEVS["content"] / 2) ** 2
+
+    @cached_property
+    def mismatch(self) -> float:
+        """From 0 to 1: how far the slope of any kind of text has moved, against how far a stand-in's usually does."""
+        slopes = zip(PRIOR_STDDEVS.items(), self.values, strict=True)
+        return min(1.0, max(abs(value) / stddev for (name, stddev), value in slopes if name in TEXT_TRAITS))
 
     def stddev(self, vector: Vector) -> float:
         """How many tokens of a difference could be down to slopes that are not yet known."""
