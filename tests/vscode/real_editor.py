@@ -266,6 +266,7 @@ def test_local_servers_give_their_served_windows_and_features(editor, gateway):
         [True, True],
     ]
     assert not gateway.loaded
+    gateway.removed.append("tuned:latest")
 
     editor.run(
         "const [model] = await vscode.lm.selectChatModels({vendor: 'tokensvc', id: 'ollama/qwen3:8b'});"
@@ -278,6 +279,7 @@ def test_local_servers_give_their_served_windows_and_features(editor, gateway):
     assert (sent["temperature"], sent["model"], "_note" in sent) == (0.25, "qwen3:8b", False)
     assert gateway.loaded == ["qwen3:8b"]
     eventually(lambda: 10_000 < editor.models()["ollama/qwen3:8b"] <= 16_384 - 2048, 30)
+    assert "ollama/tuned:latest" not in editor.models()
     configure(editor, "gateways", before)
     eventually(lambda: "own/house-model" not in editor.models(), 30)
 

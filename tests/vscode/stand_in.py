@@ -23,7 +23,6 @@ SHOWN = {
     "qwen3-coder:480b-cloud": {"model_info": TRAINED, "capabilities": ["tools"], "parameters": "num_ctx  8192"},
 }
 LISTINGS = {
-    "/ollama/v1/models": {"data": [{"id": id, "owned_by": "library"} for id in SHOWN]},
     "/llama/v1/models": {"data": [{"id": "local.gguf", "owned_by": "llamacpp"}]},
     "/llama/props": {"default_generation_settings": {"n_ctx": 8192}, "modalities": {"vision": False}},
     "/studio/v1/models": {"data": [{"id": "local", "owned_by": "organization_owner"}]},
@@ -52,7 +51,7 @@ class StandIn(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.calls, self.cache, self.loaded = [], [], []
+        self.calls, self.cache, self.loaded, self.removed = [], [], [], []
         threading.Thread(target=self.serve_forever, daemon=True).start()
 
 
@@ -63,6 +62,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         if self.path == "/ollama/api/ps":
             return self._answer(200, {"models": [{"name": id, "context_length": 16_384} for id in self.server.loaded]})
+        if self.path == "/ollama/v1/models":
+            ids = (id for id in SHOWN if id not in self.server.removed)
+            return self._answer(200, {"data": [{"id": id, "owned_by": "library"} for id in ids]})
         return self._answer(200, LISTINGS.get(self.path.partition("?")[0], {"data": MODELS}))
 
     def do_POST(self):

@@ -14,7 +14,7 @@ export class Provider implements vscode.LanguageModelChatProvider, vscode.Dispos
   readonly gateways: Gateway[];
   readonly #changed = new vscode.EventEmitter<void>();
   readonly onDidChangeLanguageModelChatInformation = this.#changed.event;
-  readonly #models = new Map<string, Model>();
+  #models = new Map<string, Model>();
   readonly #surroundings: Surroundings[];
   readonly #disposables: vscode.Disposable[];
   #listing: Promise<unknown> | undefined;
@@ -120,12 +120,12 @@ export class Provider implements vscode.LanguageModelChatProvider, vscode.Dispos
         this.log.warn(message);
         if (!silent) void vscode.window.showWarningMessage(asPlainText(message));
       };
-      for (const listed of await around.gateway.models(onError)) {
-        const model = new Model(listed, around);
-        this.#models.set(model.id, Object.assign(this.#models.get(model.id) ?? model, { listed }));
-      }
+      return (await around.gateway.models(onError)).map((listed) => new Model(listed, around));
     });
-    await Promise.all([...listings, this.service.checked]);
+    const [offered] = await Promise.all([Promise.all(listings), this.service.checked]);
+    // A model that stays keeps what it knows of its conversations.
+    const kept = (model: Model) => Object.assign(this.#models.get(model.id) ?? model, { listed: model.listed });
+    this.#models = new Map(offered.flat().map((model) => [model.id, kept(model)]));
     await this.#refreshBudgets();
   }
 
