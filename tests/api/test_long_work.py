@@ -133,6 +133,25 @@ print(threading.active_count(), len(psutil.Process().children()))
     assert (ran.stdout, ran.stderr) == ("10 1\n1 0\n", "")
 
 
+def test_a_program_that_ends_while_the_bulk_engine_loads_waits_for_it(tmp_path):
+    script = tmp_path / "script.py"
+    script.write_text("""
+import atexit, sys, threading, time
+atexit.register(lambda: print(sum(isinstance(each, threading.Timer) for each in threading.enumerate())))
+from tokensvc import TokenService
+
+service = TokenService(":memory:")
+for start in range(3):
+    service.count(model="gpt-4o", text=" ".join(map(str, range(start, 100_000))))
+while "fastokens" not in sys.modules:
+    time.sleep(0.01)
+""")
+
+    ran = subprocess.run([sys.executable, script], capture_output=True, text=True, check=False, timeout=120)
+
+    assert (ran.returncode, ran.stdout, ran.stderr) == (0, "0\n", "")
+
+
 @pytest.mark.skipif(sys.platform != "linux", reason="only there is a fork without exec usual")
 def test_long_text_is_counted_in_a_forked_child_and_while_python_exits(tmp_path):
     script = tmp_path / "script.py"

@@ -1,5 +1,6 @@
 """Load a vocabulary and count text with it. Every engine takes any string, in time near its length."""
 
+import atexit
 import binascii
 import gzip
 import hashlib
@@ -151,7 +152,9 @@ def load(vocabulary: Vocabulary) -> Engine:
     return engine
 
 
+@atexit.register
 def stop_threads() -> None:
+    """A thread that is still loading native code when Python exits can abort the process."""
     for engine in list(_loaded.values()):
         if engine.bulk:
             engine.bulk.stop()
