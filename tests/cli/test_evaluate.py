@@ -36,6 +36,13 @@ def test_what_is_scored(saved):
     assert evaluate(log, "--min-tokens", 1)["accuracy"]["scored"] == 2
 
 
+def test_it_says_why_reports_were_set_aside(saved):
+    output = run("evaluate", saved(lines(call(993), call(5000, extra=-4000), call(6000, extra=-5000)))).stdout
+
+    [line] = [each for each in output.splitlines() if "set aside" in each]
+    assert line.startswith("2 reports set aside: the reported size is far below the request's own text")
+
+
 def test_the_table_has_each_route_and_the_mean(saved):
     output = run("evaluate", saved(lines(call(993, extra=1000, gateway="a"), call(993, gateway="b")))).stdout
 

@@ -54,6 +54,8 @@ def evaluate(paths: tuple[str, ...], model: str | None, gateway: str | None, min
                 f"The logs lack the tools or system text of {plural(results.partial_calls, 'call')}. Those are most of "
                 "the error before learning, and the first call of each such conversation is not scored."
             )
+        for reason, reports in results.set_aside.items():
+            click.echo(f"{plural(reports, 'report')} set aside: {reason}.")
         if results.routes and not results.accuracy.scored:
             click.echo(f"Only successful calls of {min_tokens:,} tokens or more are scored; see --min-tokens.")
     sys.exit(0 if is_whole else 1)

@@ -1,6 +1,6 @@
 """Score a log: predict each call, then learn from it."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from statistics import fmean, median, quantiles
 
@@ -48,6 +48,7 @@ class Results(Struct, frozen=True):
     accuracy: Accuracy
     routes: list[RouteAccuracy]
     partial_calls: int = 0  # whose log lacks their tools or system text
+    set_aside: dict[str, int] = {}  # how many reports, for each reason
 
 
 def is_fit_to_score(call: Record, reported: int, min_tokens: int) -> bool:
@@ -64,6 +65,7 @@ class Evaluation:
         self._min_tokens = min_tokens
         self._folder = Folder()
         self._calls = self._partial_calls = 0
+        self._set_aside = Counter[str]()
         self._scores: dict[RouteKey, list[Score]] = defaultdict(list)
 
     def run(self, spool: Spool, entries: list[Entry], done: Callable[[Entry, str | None], None]) -> None:
@@ -86,6 +88,8 @@ class Evaluation:
         if call.failed or call.origin.lacks_prompt:
             return
         stated, outcome = call.stated_size, recorded.outcome
+        if outcome.reason:
+            self._set_aside[outcome.reason] += 1
         reported = int(stated) if isinstance(stated, int | float) and 0 <= stated <= MAX_TOKENS else outcome.reported
         # A session's first call is mostly tools and system text, which its log does not show.
         is_foreseeable = not call.origin.is_partial or (count is not None and count.basis == "anchored")
@@ -107,6 +111,7 @@ class Evaluation:
             _accuracy([score for own in self._scores.values() for score in own]),
             routes,
             self._partial_calls,
+            dict(self._set_aside.most_common()),
         )
 
 
