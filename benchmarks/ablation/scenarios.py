@@ -115,7 +115,7 @@ def _faulty_single_calls(play: Play) -> None:
         times = play.random.uniform(1.8, 3) if number % 3 == 2 else 1
         play.call(request, reported=times * play.gateway.size(request), scored=False)
         if number >= 20 and number % 10 == 0:
-            play.count(play.unseen(play.random.choice([0, 15])))
+            play.count(_question(texts.prose(play.random, play.random.choice([5000, 200_000]))))
 
 
 def _long_prompt_after_few_reports(play: Play) -> None:
