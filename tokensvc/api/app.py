@@ -4,17 +4,14 @@ from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, closing
 from functools import partial
 from time import perf_counter
-from typing import Any
 
 import msgspec
-from litestar import Litestar, Request
+from litestar import Litestar
 from litestar.datastructures import State
-from litestar.routes import HTTPRoute
 from litestar.types import ASGIApp, Message, Receive, Scope, Send
 
 from tokensvc.api import dropins, handlers, monitoring, pages
 from tokensvc.api.access import AccessControl
-from tokensvc.api.endpoints import HttpRequest, answer_post
 from tokensvc.api.monitoring import latency
 from tokensvc.api.problems import problem_response
 from tokensvc.api.proxy import with_proxy
@@ -60,7 +57,7 @@ def create_app(settings: Settings) -> ASGIApp:
         openapi_config=pages.openapi_config(),
         logging_config=None,
     )
-    timed = _with_timing(_with_shortcuts(app, _with_access_check(answer_post, access)))
+    timed = _with_timing(app)
     return with_proxy(timed, proxy, access) if proxy else timed
 
 
@@ -73,25 +70,6 @@ def _with_access_check(app: ASGIApp, access: AccessControl) -> ASGIApp:
     def handle(scope: Scope, receive: Receive, send: Send) -> Awaitable[None]:
         access.check(dict(scope["headers"]), scope["route_handler"].opt.get("access", "write"))
         return app(scope, receive, send)
-
-    return handle
-
-
-def _with_shortcuts(app: Litestar, answer: ASGIApp) -> ASGIApp:
-    """A POST to a fixed path goes straight to its `answer`, as Litestar's routing takes an eighth of a small count."""
-    routes = (route for route in app.routes if isinstance(route, HTTPRoute) and not route.path_parameters)
-    posts = {route.path: route.route_handler_map["POST"][0] for route in routes if "POST" in route.methods}
-
-    async def handle(scope: Any, receive: Receive, send: Send) -> None:
-        if scope.get("method") != "POST" or (handler := posts.get(scope["path"])) is None:
-            return await app(scope, receive, send)
-        scope.update(litestar_app=app, route_handler=handler, path_template=scope["path"])
-        try:
-            return await answer(scope, receive, send)
-        except Exception as error:
-            request: HttpRequest = Request(scope)
-            refusal = handler.resolve_exception_handlers()[Exception](request, error)
-            return await refusal.to_asgi_response(None, request)(scope, receive, send)
 
     return handle
 

@@ -1,7 +1,6 @@
 """What calls and cache misses cost, at the list prices in genai-prices."""
 
 from datetime import UTC, datetime
-from decimal import Decimal
 from functools import lru_cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -10,7 +9,7 @@ from tokensvc.catalog.names import canonical, is_local, is_local_ollama
 from tokensvc.catalog.windows import is_closed
 
 if TYPE_CHECKING:
-    from genai_prices.types import ModelInfo, ModelPrice, TieredPrices
+    from genai_prices.types import ModelInfo, ModelPrice
 
 
 class Billed(NamedTuple):
@@ -50,27 +49,17 @@ def _price_at(model: "ModelInfo", at: int) -> "ModelPrice":
 
 
 def _total(price: "ModelPrice", tokens: Billed) -> float:
-    """The package's `calc_price` gives the same sum, but checks all its units each time, which slows every report."""
-    # Gateways do report parts that exceed their whole.
-    prompt = max(tokens.prompt, tokens.cache_reads + tokens.cache_writes)
-    hour_writes = min(tokens.hour_writes, tokens.cache_writes)
+    from genai_prices import Usage
 
-    def rate(name: str, otherwise: Decimal = Decimal(0)) -> Decimal:
-        listed: Decimal | TieredPrices | None = vars(price).get(name)
-        if listed is None or isinstance(listed, Decimal):
-            return otherwise if listed is None else listed
-        return next((tier.price for tier in reversed(listed.tiers) if prompt > tier.start), listed.base)
-
-    input_rate = rate("input_mtok")
-    write_rate = rate("cache_write_mtok", input_rate)
-    millionths = (
-        input_rate * (prompt - tokens.cache_reads - tokens.cache_writes)
-        + rate("cache_read_mtok", input_rate) * tokens.cache_reads
-        + write_rate * (tokens.cache_writes - hour_writes)
-        + rate("cache_write_1h_mtok", write_rate) * hour_writes
-        + rate("output_mtok") * tokens.output
+    # The package refuses parts that exceed their whole, and gateways do report such figures.
+    usage = Usage(
+        input_tokens=max(tokens.prompt, tokens.cache_reads + tokens.cache_writes),
+        output_tokens=tokens.output,
+        cache_read_tokens=tokens.cache_reads,
+        cache_write_tokens=tokens.cache_writes,
+        cache_write_1h_tokens=min(tokens.hour_writes, tokens.cache_writes),
     )
-    return float(millionths / 1_000_000 + rate("requests_kcount") / 1_000)
+    return float(price.calc_price(usage)["total_price"])
 
 
 @lru_cache(1024)

@@ -18,25 +18,9 @@ class ReadDeadline:
 
     async def receive(self) -> Any:
         """The next ASGI event, or TimeoutError."""
-        # Most bodies come with their headers, and setting a timer would add a twentieth to a small count.
-        event = _unless_it_waits(self._receive())
-        if event is None:
-            started = monotonic()
-            async with asyncio.timeout(SECONDS_PER_MIB - self._waited):
-                event = await self._receive()
-            self._waited += monotonic() - started
+        started = monotonic()
+        async with asyncio.timeout(SECONDS_PER_MIB - self._waited):
+            event = await self._receive()
         whole_mibs, self._bytes = divmod(self._bytes + len(event.get("body", b"")), 2**20)
-        if whole_mibs:
-            self._waited = 0.0
+        self._waited = 0.0 if whole_mibs else self._waited + monotonic() - started
         return event
-
-
-def _unless_it_waits(work: Awaitable[Any]) -> Any:
-    """Its result if it has one at once. Otherwise it is abandoned, as it would be at a timeout, and this gives None."""
-    steps = work.__await__()
-    try:
-        next(steps)
-    except StopIteration as finished:
-        return finished.value
-    steps.close()
-    return None

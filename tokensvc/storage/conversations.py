@@ -1,4 +1,4 @@
-"""Queries on conversations and their turns. Those on the path of a report are `Prepared`."""
+"""Queries on conversations and their turns. Those on the path of a report are built once."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
@@ -7,7 +7,6 @@ from sqlalchemy import Connection, Row, bindparam, delete, func, insert, or_, se
 
 from tokensvc.storage.conversation_states import IDLE_MILLISECONDS
 from tokensvc.storage.database import Database
-from tokensvc.storage.prepared import Prepared
 from tokensvc.storage.tables import conversations, turns
 
 ConversationRow = Row[Any]
@@ -20,24 +19,22 @@ _row = conversations.c
 _is_live = _row.received_at > bindparam("now") - IDLE_MILLISECONDS
 _is_of_model = _row.model == bindparam("model")
 _on_gateway = select(conversations).where(_is_live, _row.gateway == bindparam("gateway")).with_for_update()
-_LOCK = Prepared(select(conversations).where(_row.id == bindparam("id")).with_for_update())
-_EXTENDED = Prepared(
+_LOCK = select(conversations).where(_row.id == bindparam("id")).with_for_update()
+_EXTENDED = (
     _on_gateway.where(_row.history.in_(bindparam("histories", expanding=True)))
     # One prompt that is tried on two models is two conversations.
     .where(or_(_is_of_model, _row.message_count < bindparam("message_count")))
     .order_by(_row.message_count.desc(), _is_of_model.desc(), _row.received_at.desc())
     .limit(1)
 )
-_ANSWERED = Prepared(
+_ANSWERED = (
     _on_gateway.where(_row.last_reply.in_(bindparam("replies", expanding=True)), _is_of_model)
     .order_by(_row.received_at.desc())
     .limit(_MAX_CANDIDATES)
 )
-_HOLDERS = Prepared(
-    select(turns.c.call, turns.c.conversation_id).where(turns.c.call.in_(bindparam("calls", expanding=True)))
-)
-_UPDATE = Prepared(update(conversations).where(_row.id == bindparam("conversation_id")))
-_ADD_TURN = Prepared(insert(turns))
+_HOLDERS = select(turns.c.call, turns.c.conversation_id).where(turns.c.call.in_(bindparam("calls", expanding=True)))
+_UPDATE = update(conversations).where(_row.id == bindparam("conversation_id"))
+_ADD_TURN = insert(turns)
 
 
 def wait_for_other_writers(connection: Connection) -> None:
@@ -50,25 +47,27 @@ def wait_for_other_writers(connection: Connection) -> None:
 
 
 def lock_conversation(connection: Connection, id: str) -> ConversationRow | None:
-    return _LOCK.first(connection, {"id": id})
+    return connection.execute(_LOCK, {"id": id}).first()
 
 
 def lock_extended(
-    connection: Connection, place: Mapping[str, object], histories: list[int], message_count: int
+    connection: Connection, place: Mapping[str, object], histories: Sequence[int], message_count: int
 ) -> ConversationRow | None:
     """The longest conversation whose messages have one of these digests. `place` is a gateway, a model and now."""
-    return _EXTENDED.first(connection, {**place, "histories": histories, "message_count": message_count})
+    return connection.execute(_EXTENDED, {**place, "histories": histories, "message_count": message_count}).first()
 
 
-def lock_answered(connection: Connection, place: Mapping[str, object], replies: list[int]) -> Sequence[ConversationRow]:
+def lock_answered(
+    connection: Connection, place: Mapping[str, object], replies: Sequence[int]
+) -> Sequence[ConversationRow]:
     """The newest conversations whose last reply is one of these."""
-    return _ANSWERED.all(connection, {**place, "replies": replies}) if replies else ()
+    return connection.execute(_ANSWERED, {**place, "replies": replies}).all() if replies else ()
 
 
-def conversations_of(connection: Connection, calls: list[int]) -> dict[int, str]:
+def conversations_of(connection: Connection, calls: Sequence[int]) -> dict[int, str]:
     """The conversation of each of these calls that is a turn."""
     chunks = (calls[start : start + _MAX_PARAMETERS] for start in range(0, len(calls), _MAX_PARAMETERS))
-    return {row.call: row.conversation_id for chunk in chunks for row in _HOLDERS.all(connection, {"calls": chunk})}
+    return {call: id for chunk in chunks for call, id in connection.execute(_HOLDERS, {"calls": chunk})}
 
 
 def add_conversation(database: Database, connection: Connection, values: Values) -> bool:
@@ -79,11 +78,11 @@ def add_conversation(database: Database, connection: Connection, values: Values)
 
 
 def update_conversation(connection: Connection, id: str, values: Mapping[str, object]) -> None:
-    _UPDATE.write(connection, {"conversation_id": id, **values})
+    connection.execute(_UPDATE, {"conversation_id": id, **values})
 
 
 def add_turns(connection: Connection, rows: Sequence[Values]) -> None:
-    _ADD_TURN.write(connection, *rows)
+    connection.execute(_ADD_TURN, rows)
 
 
 def put_conversation(connection: Connection, values: Values, turn_rows: Sequence[Values]) -> None:

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import sqlite3
 import threading
 import time
 from collections.abc import Iterator
@@ -128,7 +127,7 @@ class Database:
         try:
             with self._engine.connect() as connection:
                 yield connection
-        except (SQLAlchemyError, sqlite3.Error) as error:  # a `Prepared` statement raises the driver's own
+        except SQLAlchemyError as error:
             cause = error.orig if isinstance(error, DBAPIError) else error
             kind = ContentionError if getattr(cause, "sqlstate", None) == _LOCK_TIMEOUT else StorageError
             raise kind(str(cause).partition("\n")[0]) from error

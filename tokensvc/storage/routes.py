@@ -1,4 +1,4 @@
-"""Queries on routes and their observations. Those on the path of a report are `Prepared`."""
+"""Queries on routes and their observations. Those on the path of a report are built once."""
 
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -6,7 +6,6 @@ from typing import NamedTuple
 from sqlalchemy import Connection, bindparam, delete, insert, select, update
 
 from tokensvc.storage.database import Database
-from tokensvc.storage.prepared import Prepared
 from tokensvc.storage.tables import clock, observations, receipts, routes, snapshots
 from tokensvc.storage.timeouts import slow_statements
 
@@ -31,18 +30,16 @@ _FIND = select(
     routes.c.sequence,
     select(snapshots.c.sequence).where(snapshots.c.route_id == routes.c.id).scalar_subquery(),
 ).where(routes.c.gateway == bindparam("gateway"), routes.c.model == bindparam("model"))
-_LOCK = Prepared(
+_LOCK = (
     select(routes.c.id, routes.c.sequence)
     .where(routes.c.gateway == bindparam("gateway"), routes.c.model == bindparam("model"))
     .with_for_update()
 )
-_FIND_RECEIPT = Prepared(
-    select(receipts.c.outcome).filter_by(route_id=bindparam("route_id"), id_digest=bindparam("id_digest"))
-)
-_ADD_RECEIPT = Prepared(insert(receipts))
-_ADD_OBSERVATION = Prepared(insert(observations))
-_TICK = Prepared(update(clock).values(tick=clock.c.tick + 1))
-_PUBLISH = Prepared(
+_FIND_RECEIPT = select(receipts.c.outcome).filter_by(route_id=bindparam("route_id"), id_digest=bindparam("id_digest"))
+_ADD_RECEIPT = insert(receipts)
+_ADD_OBSERVATION = insert(observations)
+_TICK = update(clock).values(tick=clock.c.tick + 1)
+_PUBLISH = (
     update(routes).where(routes.c.id == bindparam("route_id")).values(tick=select(clock.c.tick).scalar_subquery())
 )
 _CHANGES = (
@@ -61,11 +58,11 @@ def find_route(connection: Connection, key: RouteKey) -> RouteRow | None:
 def lock_route(database: Database, connection: Connection, key: RouteKey) -> tuple[int, int]:
     """Its id and newest sequence number. The route is created if need be."""
     names = key._asdict()
-    row = _LOCK.first(connection, names)
+    row = connection.execute(_LOCK, names).first()
     if row is None:
         connection.execute(database.insert_if_absent(routes), {**names, "sequence": 0, "tick": 0})
-        [row] = _LOCK.all(connection, names)
-    return row.id, row.sequence
+        row = connection.execute(_LOCK, names).one()
+    return row[0], row[1]
 
 
 def read_snapshot(connection: Connection, route_id: int) -> bytes:
@@ -95,25 +92,25 @@ def read_observations(connection: Connection, route_id: int, after: int, until: 
 def add_observations(connection: Connection, route_id: int, rows: Sequence[tuple[int, str, str]]) -> None:
     """Each row is a sequence number, an observation and its outcome."""
     names = observations.c.keys()
-    _ADD_OBSERVATION.write(connection, *(dict(zip(names, (route_id, *row), strict=True)) for row in rows))
+    connection.execute(_ADD_OBSERVATION, [dict(zip(names, (route_id, *row), strict=True)) for row in rows])
 
 
 def publish(connection: Connection, route_id: int, sequence: int, list_columns: Mapping[str, object]) -> None:
     """The last step of a write, because it locks the clock that every writer needs."""
-    _TICK.write(connection, {})
-    _PUBLISH.write(connection, {"route_id": route_id, "sequence": sequence, **list_columns})
+    connection.execute(_TICK)
+    connection.execute(_PUBLISH, {"route_id": route_id, "sequence": sequence, **list_columns})
 
 
 def find_receipt(connection: Connection, route_id: int, id_digest: str) -> str | None:
     """The outcome of the report with this id."""
-    row = _FIND_RECEIPT.first(connection, {"route_id": route_id, "id_digest": id_digest})
-    return str(row.outcome) if row else None
+    outcome: str | None = connection.scalar(_FIND_RECEIPT, {"route_id": route_id, "id_digest": id_digest})
+    return outcome
 
 
 def add_receipts(connection: Connection, route_id: int, rows: Sequence[tuple[str, int, str]]) -> None:
     """Each row is an id's digest, a time and an outcome."""
     names = receipts.c.keys()
-    _ADD_RECEIPT.write(connection, *(dict(zip(names, (route_id, *row), strict=True)) for row in rows))
+    connection.execute(_ADD_RECEIPT, [dict(zip(names, (route_id, *row), strict=True)) for row in rows])
 
 
 def delete_receipts_of(connection: Connection, route_id: int) -> None:
