@@ -34,6 +34,8 @@ def upgrade() -> None:
 
 def _rename(old: str, new: str, indexed: str) -> None:
     op.rename_table(old, new)
+    if op.get_bind().dialect.name == "postgresql":  # so that the key has the name that a new database gives it
+        op.execute(f"ALTER INDEX {old}_pkey RENAME TO {new}_pkey")
     for column in indexed.split():
         op.drop_index(f"ix_{old}_{column}")
         op.create_index(f"ix_{new}_{column}", new, [column])

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
-from sqlalchemy import create_engine, text
+from sqlalchemy import create_engine, inspect, text
 
 from tests.prompts import chat, teach, words
 from tokensvc import InvalidInputError, StorageError, TokenService
@@ -38,6 +38,8 @@ def test_the_migrations_build_the_declared_schema(any_database):
 
     with connect(any_database) as connection:
         assert compare_metadata(MigrationContext.configure(connection), metadata) == []
+        for table in metadata.tables:
+            assert inspect(connection).get_pk_constraint(table)["name"] in (None, f"{table}_pkey")
 
 
 @pytest.mark.parametrize("reports", [4, 130])
