@@ -40,9 +40,7 @@ MECHANISMS: dict[str, Switch] = {
     "Leaving out an outvoted caller's steps": _replaced("slopes.JUMP_WEIGHT", inf),
     "Setting aside what is no size": _replaced("judgement._why_not_a_size", lambda *_: None),
     "The measured margin": _replaced("learner.measured_margin", lambda *_: 0.0),
-    "Keeping faulty callers out of that margin": _replaced(
-        "shortfalls._plausible", lambda shortfalls: (each._replace(share=0.0) for each in shortfalls)
-    ),
+    "Keeping faulty callers out of that margin": _replaced("shortfalls._without_faults", list),
     "A margin for a tokenizer that turns out to differ": _replaced("slopes.Slopes.mismatch", 0.0),
     "Finding a change": _replaced("learner.find_change", lambda *_: None),
     "Shifting what was learned after a change": _replaced("drift._plain_shift", lambda *_: None),

@@ -55,6 +55,20 @@ def test_a_greeting_fits_and_editors_have_a_budget_whatever_was_reported(reports
         assert service.get_model("house-model").fragment_budget > window / 10
 
 
+def test_a_greeting_that_was_itself_reported_as_huge_fits_once_the_window_is_known(service):
+    report(service, GREETING, 90_000, model="house-model")
+    service.override_model("house-model", context_window=8192)
+
+    assert count(service, GREETING, model="house-model").fits
+
+
+def test_a_confirmed_prompt_counts_in_full_when_it_takes_most_of_the_window(service):
+    service.override_model(MODEL, context_window=30_000)
+    teach(service, lambda raw: raw + 25_000, [300, 700, 500])
+
+    assert not count(service, chat(5500)).fits
+
+
 def test_one_report_takes_half_of_the_limit_at_most_and_says_so_until_a_second_confirms_it(service):
     service.override_model(MODEL, context_window=32_000)
     teach(service, lambda raw: raw + 25_000, [300])
@@ -92,6 +106,7 @@ def test_garbage_with_new_system_text_lifts_no_limit_even_when_it_is_repeated(se
     ("route", "size"),
     [
         ({"model": "qwen3", "gateway": "office"}, 6251),
+        ({"model": "qwen3", "gateway": "office"}, 4700),
         ({"model": "qwen3", "gateway": "ollama"}, 4700),
         ({"model": "qwen3", "gateway": "localhost:11434"}, 5200),
         ({"model": "qwen3:8b"}, 5200),

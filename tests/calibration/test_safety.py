@@ -127,15 +127,40 @@ def test_unnamed_single_calls_that_are_reported_several_times_too_large_widen_no
         assert new.tokens < 1.1 * new.estimate
 
 
-@pytest.mark.parametrize(("other", "on_large"), [(lambda raw: raw + 2500, 2500), (lambda raw: 1.15 * raw, 15_000)])
-def test_a_second_backends_prompt_or_share_carries_over_to_a_far_larger_request(service, other, on_large):
-    for number in range(24):
-        request = chat(3000 + 500 * number, seed=number)
+def test_a_faulty_unnamed_caller_does_not_hide_a_second_backend(service):
+    random = Random(0)
+    for number in range(50):
+        request = chat(random.randrange(1000, 8000), seed=number)
         raw = count(service, request).raw
-        service.report_usage(model=MODEL, request=request, prompt_tokens=round(other(raw) if number % 4 == 3 else raw))
+        size = 2 * raw if number % 5 == 4 else raw + 3000 * (number % 10 == 2)
+        service.report_usage(model=MODEL, request=request, prompt_tokens=size)
 
-    new = count(service, chat(100_000, seed="new"))
-    assert on_large < new.tokens - new.raw < 1.5 * on_large
+    new = count(service, chat(2000, seed="new"))
+    assert 3000 < new.tokens - new.raw < 4500
+
+
+def test_two_small_jumps_leave_a_large_requests_bound_tight(service):
+    for number in range(20):
+        request = chat(3000, seed=number)
+        size = count(service, request).raw + 600 * (number in (8, 15))
+        service.report_usage(model=MODEL, request=request, prompt_tokens=size)
+
+    new = count(service, chat(105_000, seed="new"))
+    assert 600 < new.tokens - new.raw < 3000
+
+
+@pytest.mark.parametrize("shared_messages", [1, 3])
+@pytest.mark.parametrize(("good", "bad", "reports"), [(None, None, 1), ("good", "bad", 5)])
+def test_a_wrong_size_does_not_reach_conversations_that_open_alike(service, good, bad, reports, shared_messages):
+    def ask(seed):
+        return {"messages": [*chat(*[1000] * shared_messages)["messages"], *chat(30, seed=seed)["messages"]]}
+
+    for seed, client in enumerate([good] * 6 + [bad] * reports, 1):
+        size = count(service, ask(seed)).raw * (3 if seed > 6 else 1)
+        service.report_usage(model=MODEL, client=client, request=ask(seed), prompt_tokens=size)
+
+    new = count(service, ask("new"), client=good)
+    assert new.estimate == new.raw
 
 
 def test_what_a_server_tool_read_widens_no_bound_of_a_request_without_one(service):

@@ -54,7 +54,7 @@ class Anchors(Struct, frozen=True):
     def get(self, key: int) -> Point | None:
         return self.recent.by_key.get(key) or self.settled.by_key.get(key)
 
-    def find(self, request: Point) -> Point | None:
+    def find(self, request: Point, client: str) -> Point | None:
         """The report that shares the most messages with it, provided that the two are one conversation."""
         for digest, _ in reversed(request.prefixes):
             if anchor := self.get(_key(request, digest)):
@@ -63,7 +63,9 @@ class Anchors(Struct, frozen=True):
             if (anchor := self.get(digest)) and not (anchor.is_partial and anchor.head != request.head):
                 is_later_turn = digest == anchor.messages != request.messages
                 is_alike = (anchor.tools, anchor.settings) == (request.tools, request.settings)
-                if is_later_turn or (is_alike and 2 * request.shared_with(anchor) > anchor.content):
+                # Other conversations can open with the same long message, and a wrong size must not reach them.
+                is_safe = not anchor.is_jump and anchor.client in ("", client)
+                if is_later_turn or (is_alike and is_safe and 2 * request.shared_with(anchor) > anchor.content):
                     return anchor
         return None
 

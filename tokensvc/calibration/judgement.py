@@ -99,7 +99,7 @@ class Judgement(Struct, frozen=True, array_like=True, gc=False):
         return abs(self.z_score) > OUTLIER_STDDEVS
 
     def vindicated(self) -> "Judgement":
-        report = replace(self.report, excess=0.0, is_confirmed=True)
+        report = replace(self.report, excess=0.0, is_confirmed=True, is_jump=False)
         return replace(self, report=report, verdict=Verdict.ACCEPTED, z_score=0.0, starts_excess=False)
 
 
@@ -133,7 +133,7 @@ def judge(observed: Report, number: int, prediction: Prediction, slopes: Slopes,
         base is None or earlier_turn is not None or (base.settings, base.tools) == (report.settings, report.tools)
     )
     return Judgement(
-        replace(report, excess=excess, is_confirmed=is_confirmed),
+        replace(report, excess=excess, is_confirmed=is_confirmed, client=observed.client, is_jump=is_jump),
         observed.client,
         observed.at,
         verdict,
@@ -150,8 +150,8 @@ def _why_not_a_size(report: Point, estimate: float, step: Step, slopes: Slopes, 
     text = report.text * min(1.0, report.counted(slopes.values) / max(report.raw + report.reasoning, 1.0))
     if report.size < (1 - BOUND_STDDEVS * PRIOR_STDDEVS["content"]) * text - 1:
         return Verdict.TRUNCATED
-    # Where the server is known to cut prompts, less evidence is enough.
-    if window.truncates:
+    # Less evidence is enough where the server is known to cut prompts, or the size is as round as a window's.
+    if window.truncates or report.size % 1024 == 0:
         is_short = report.size < min(text, estimate) - NOISE_TOKENS - USUAL_TEXT_ERROR * min(step.new, text)
         if is_short or report.size <= (window.max_input or 0) < min(estimate, report.counted(slopes.values)):
             return Verdict.TRUNCATED

@@ -11,7 +11,13 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from tokensvc.calibration.anchors import Anchors
-from tokensvc.calibration.constants import BOUND_STDDEVS, FEW_REPORTS, MAX_ERROR_SHARE, MAX_KEPT, MAX_UNCONFIRMED_SHARE
+from tokensvc.calibration.constants import (
+    BOUND_STDDEVS,
+    FEW_REPORTS,
+    MAX_CONFIRMED_SHARE,
+    MAX_KEPT,
+    MAX_UNCONFIRMED_SHARE,
+)
 from tokensvc.calibration.drift import Change, SuspectedDrift, find_change
 from tokensvc.calibration.judgement import Judgement, Prediction, Verdict
 from tokensvc.calibration.noise import expected_error
@@ -39,14 +45,16 @@ class Learner(Struct, frozen=True, dict=True):
         """With no `client`, for a new conversation on the route as most of its clients see it."""
         slopes = self.slopes.values
         text_error = prior.text_error if self.slopes.text_error is None else self.slopes.text_error
-        anchor = None if client is None else self.anchors.find(request)
+        anchor = None if client is None else self.anchors.find(request, client)
         earlier_turn = anchor or self._rewritten_turn(request, client)
         base = earlier_turn or self.offsets.nearest([*kinds_of(request), WHOLE_ROUTE], client, slopes)
 
         room = _room(base, max_input)
         if anchor:
             request = request.with_reasoning(anchor, reply, prior, slopes)
-            offset, left_out = anchor.offset(slopes), 0.0
+            offset = anchor.offset(slopes)
+            left_out = max(0.0, offset - MAX_CONFIRMED_SHARE * (max_input or inf))
+            offset -= left_out
         else:
             offset = shrunk(base, request, slopes, text_error, prior) if base else 0.0
             left_out = max(0.0, offset - room)
@@ -144,4 +152,4 @@ def _room(base: Point | None, max_input: int | None) -> float:
     """What reports may add to a request, as its offset and its margin."""
     if max_input is None:
         return inf
-    return max_input * (1 - MAX_ERROR_SHARE if base and base.is_confirmed else MAX_UNCONFIRMED_SHARE)
+    return max_input * (MAX_CONFIRMED_SHARE if base and base.is_confirmed else MAX_UNCONFIRMED_SHARE)

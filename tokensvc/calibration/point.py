@@ -43,6 +43,8 @@ class Point(Struct, frozen=True, array_like=True, gc=False):
     output_tokens: int = 0  # of its reply
     reasoning_parts: float = 0.0
     reasoning: float = 0.0  # tokens of hidden reasoning beyond the guess in `raw`, known from earlier replies
+    client: str = ""  # that reported it
+    is_jump: bool = False  # its size was not as predicted
 
     @classmethod
     def of(cls, sample: Sample, prior: Prior) -> "Point":

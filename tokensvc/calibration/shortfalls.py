@@ -1,50 +1,41 @@
 """The measured margin: the bound also covers the jumps above the estimate that a route keeps showing."""
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from math import log
-from statistics import pvariance
+from collections.abc import Iterable, Sequence
+from math import inf
 from typing import NamedTuple
 
-from tokensvc.calibration.constants import BOUND_STDDEVS, HEADROOM, MAX_ERROR_SHARE, MAX_EXTRA_TOKENS
+from tokensvc.calibration.constants import BOUND_STDDEVS, HEADROOM, MAX_ERROR_SHARE, MAX_EXTRA_TOKENS, MAX_GROWTH
 from tokensvc.calibration.judgement import Judgement
 from tokensvc.calibration.point import Point, Vector
 
 
 class Shortfall(NamedTuple):
-    """So many tokens, or such a share of the request."""
-
+    tokens: float
     judgement: Judgement
-    tokens: float = 0.0
-    share: float = 0.0
+
+    @property
+    def share(self) -> float:
+        """Of the reported size."""
+        return self.tokens / self.judgement.report.size
 
 
 def shortfalls_in(recent: Sequence[Judgement], slopes: Vector) -> list[Shortfall]:
-    """Left out are misses that the slopes have since explained, and conversations that jump up again and again, as
-    running totals do."""
+    """Left out are misses that the slopes have since explained, and those of faulty callers: sizes far too large,
+    and conversations that jump up again and again, as running totals do."""
     jumps = [each for each in recent if each.z_score > BOUND_STDDEVS and each.verdict.is_a_size]
     climbing = {each.report.conversation for each in jumps if each.carried > 0}
-    by_client = defaultdict(list)
-    for each in jumps:
-        tokens = each.step.miss(slopes)
-        if 0 < tokens < each.report.size and each.report.conversation not in climbing:
-            by_client[each.client].append(Shortfall(each, tokens, tokens / (each.report.size - tokens)))
-    return [shortfall for own in by_client.values() for shortfall in _plausible(own)]
+    misses = (Shortfall(each.step.miss(slopes), each) for each in jumps if each.report.conversation not in climbing)
+    return _without_faults([each for each in misses if each.tokens > 0])
 
 
-def _plausible(shortfalls: Sequence[Shortfall]) -> Iterator[Shortfall]:
-    """One client's jumps are a prompt of some size or a share of each request, whichever varies less. What is too
-    large for either comes from a faulty caller."""
-    by_tokens, by_share = _spread([each.tokens for each in shortfalls]), _spread([each.share for each in shortfalls])
-    for judgement, tokens, share in shortfalls:
-        if by_tokens <= by_share and tokens <= MAX_EXTRA_TOKENS:
-            yield Shortfall(judgement, tokens=tokens)
-        if by_share <= by_tokens and tokens <= MAX_ERROR_SHARE * judgement.report.size:
-            yield Shortfall(judgement, share=share)
-
-
-def _spread(values: Sequence[float]) -> float:
-    return pvariance(map(log, values))
+def _without_faults(shortfalls: Sequence[Shortfall]) -> list[Shortfall]:
+    """A caller that reports twice the size gives itself away on large requests. On small ones its jumps could pass
+    for a backend's prompt, so a client's jumps of about that share go too."""
+    faulty_share: dict[str, float] = {}
+    for each in sorted(shortfalls, key=lambda each: -each.share):
+        if each.tokens > MAX_EXTRA_TOKENS and each.share > MAX_ERROR_SHARE:
+            faulty_share[each.judgement.client] = max((1 - MAX_ERROR_SHARE) * each.share, MAX_ERROR_SHARE)
+    return [each for each in shortfalls if each.share <= faulty_share.get(each.judgement.client, inf)]
 
 
 def measured_margin(
@@ -52,11 +43,17 @@ def measured_margin(
 ) -> float:
     """The second largest, as one alone is an accident. Any other client adds only its largest, so it cannot widen
     this client's bound by itself."""
-    largest: dict[object, float] = {}
-    for earlier, tokens, share in shortfalls:
+    own, others = [0.0, 0.0], dict[str, float]()
+    for tokens, earlier in shortfalls:
         # An anchor holds what its conversation's start hides, and a server tool reads only for requests that have one.
         if (is_anchored and not earlier.is_anchored) or earlier.report.has_server_tools > request.has_server_tools:
             continue
-        witness = earlier.report.number if client in (None, earlier.client) else earlier.client
-        largest[witness] = max(tokens + share * estimate, largest.get(witness, 0.0))
-    return HEADROOM * sorted([0.0, 0.0, *largest.values()])[-2]
+        # It may be a prompt of a fixed size, or a share of the request.
+        growth = min(estimate / max(earlier.report.size - tokens, 1.0), MAX_GROWTH)
+        by_share = estimate / (1 - MAX_ERROR_SHARE) - estimate
+        covered = max(min(tokens, MAX_EXTRA_TOKENS), min(tokens * growth, by_share))
+        if client in (None, earlier.client):
+            own.append(covered)
+        else:
+            others[earlier.client] = max(covered, others.get(earlier.client, 0.0))
+    return HEADROOM * sorted([*own, *others.values()])[-2]
