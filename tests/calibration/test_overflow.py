@@ -88,6 +88,18 @@ def test_a_guess_is_never_under_a_size_that_just_succeeded(service):
     assert not count(service, chat(7900, 20, 20)).fits
 
 
+def test_only_a_second_refusal_below_a_size_that_passed_lowers_a_guess(service):
+    size = succeed(service, chat(7900)).prompt_tokens
+    refuse(service, chat(8200, seed=1))
+
+    refuse(service, chat(7400, seed=2))
+    assert service.get_model(MODEL).max_input_tokens == size
+    assert not count(service, chat(7400, seed=2)).fits
+
+    refuse(service, chat(7500, seed=3))
+    assert service.get_model(MODEL).max_input_tokens < 7500
+
+
 def test_a_guess_ends_after_an_hour_and_uncovers_a_stated_limit(service, clock):
     refuse(service, None, too_long(21_000, 20_000))
     refuse(service, chat(8000))

@@ -200,7 +200,8 @@ class Limits(Struct, frozen=True, dict=True):
             if room is not None and not least_size and _is_near(size, room):
                 least_size = room + 1
             elif (room is None or size <= room) and size >= MIN_GUESSED_FROM:
-                learned = self._guess(round(size), client, at)
+                is_miscounted = not least_size and self._looks_miscounted(size, client, at)
+                learned = None if is_miscounted else self._guess(round(size), client, at)
         binds_route = self.largest_success(at) <= (learned.limit.max_input() if learned else least_size or size)
         limits = self._with_limit(replace(learned, binds_route=binds_route)) if learned else self
         if sample is None:
@@ -213,6 +214,13 @@ class Limits(Struct, frozen=True, dict=True):
             at, sample.head, messages, raw, reserved, estimate, least_size, at + lasts, is_general, client, binds_route
         )
         return replace(limits, refusals=(*self.refusals, refusal)[-MAX_KEPT:])
+
+    def _looks_miscounted(self, estimate: float, client: str, at: int) -> bool:
+        """A little below a size that has passed, one refusal is likelier a low estimate than a lower limit."""
+        guesses = (each.bracket for each in self.binding(client, at) if each.bracket and each.client == client)
+        passed = max((bracket.passed for bracket in guesses), default=0)
+        is_first = not any(each.client == client and each.estimate < passed for each in self.refusals)
+        return is_first and estimate < passed and _is_near(estimate, passed)
 
     def _guess(self, refused: int, client: str, at: int) -> LearnedLimit:
         """A first guess lasts an hour. Each refusal that bears it out makes it last a day, and then a week."""
