@@ -78,6 +78,7 @@ def endpoint(
         http_method=method,
         status_code=204 if method == "DELETE" else 200,
         opt={"access": access},
+        # As the innermost middleware, it runs in place of Litestar's own call, and so of guards and hooks.
         middleware=[lambda app: answer_post] if method == "POST" else None,
         operation_class=Described,
         dependencies={"body_type": Provide(body_type)} if body else None,

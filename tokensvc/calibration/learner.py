@@ -53,7 +53,8 @@ class Learner(Struct, frozen=True, dict=True):
         if anchor:
             request = request.with_reasoning(anchor, reply, prior, slopes)
             offset = anchor.offset(slopes)
-            left_out = max(0.0, offset - MAX_CONFIRMED_SHARE * (max_input or inf))
+            # What a log did not show is no offset, and can be of any size.
+            left_out = 0.0 if anchor.is_partial else max(0.0, offset - MAX_CONFIRMED_SHARE * (max_input or inf))
             offset -= left_out
         else:
             offset = shrunk(base, request, slopes, text_error, prior) if base else 0.0

@@ -16,7 +16,6 @@ from tokensvc.formats.digests import digest_of
 from tokensvc.tokenizing import engines
 
 _HELD_INPUT_STDDEV = 10_000
-# Even one new message of a long conversation is usually large enough to repay the hand-over to the bulk engine.
 _MIN_BULK_MESSAGES = 16
 # A tool that is worth deferring is large. Those in agents' logs take 700 to 1,300 tokens each.
 _UNDEFINED_TOOL_TOKENS = 900
@@ -111,8 +110,11 @@ def message_blocks(prompt: Prompt, profile: Profile) -> Iterator[tuple[Block, tu
     def count_missing() -> dict[_MessageKey, Counted]:
         return {key: _count_messages(key, messages, prompt, profile) for key, messages in missing.items()}
 
-    is_bulk = missing and len(keys) >= _MIN_BULK_MESSAGES
-    fresh = engines.load(profile.vocabulary).in_bulk(count_missing) if is_bulk else count_missing()
+    fresh = (
+        engines.load(profile.vocabulary).in_bulk(count_missing)
+        if len(missing) >= _MIN_BULK_MESSAGES
+        else count_missing()
+    )
     for key, messages, counted in zip(keys, contents, known, strict=True):
         counts, warnings = counted or fresh[key]
         if messages is prompt.system:
@@ -170,7 +172,8 @@ def first_kept_reasoning(prompt: Prompt, profile: Profile) -> int:
     turns_left = turns or 1
     for position in reversed(range(len(prompt.messages))):
         message = prompt.messages[position]
-        turns_left -= message.role == "user" and Result not in map(type, message.parts)
+        if message.role == "user" and Result not in map(type, message.parts):
+            turns_left -= 1
         if not turns_left:
             return position
     return 0

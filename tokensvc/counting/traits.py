@@ -47,8 +47,8 @@ def _table(classes: Mapping[str, Iterable[int]]) -> bytes:
 
 _BYTE_TABLE = _table(_BYTE_CLASSES)
 _LEAD_TABLE = _table(_LEAD_CLASSES)
-# Each count reads all of its bytes, so those that no trait of one class looks for are dropped first.
-_PLAIN_BYTES = bytes(byte for byte in range(0x80) if byte not in b"0123456789\n")
+# Basic and script traits are single bytes, so all other bytes can be dropped before they are counted, which is quicker.
+_PLAIN_BYTES = bytes(byte for byte in range(256) if (_BYTE_TABLE[byte : byte + 1],) not in BASIC_TRAITS.values())
 _NO_LEAD_BYTES = bytes(range(0xC0))
 
 

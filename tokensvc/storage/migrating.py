@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from sqlalchemy import Column, Connection, MetaData, String, Table, inspect, text
+from sqlalchemy import Column, Connection, MetaData, PrimaryKeyConstraint, String, Table, inspect, text
 
 from tokensvc.errors import StorageError
 from tokensvc.storage.tables import clock, metadata
@@ -11,7 +11,12 @@ _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the migrations inside the package. In a checkout they are beside it.
 _MIGRATIONS = (_PACKAGE if (_PACKAGE / "migrations" / "env.py").exists() else _PACKAGE.parent) / "migrations"
 _POSTGRES_LOCK = 0x746F6B656E737663  # "tokensvc"
-_VERSION = Table("alembic_version", MetaData(), Column("version_num", String(32), primary_key=True))
+_VERSION = Table(
+    "alembic_version",
+    MetaData(),
+    Column("version_num", String(32)),
+    PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
+)
 
 
 def is_current(connection: Connection) -> bool:

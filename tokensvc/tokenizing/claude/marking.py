@@ -13,7 +13,7 @@ from itertools import groupby
 from ctok import constants
 from ctok.normalize import _digit_border, _digit_run, _is_selector, _is_upper, _marks_like_punct, classify, mark_case
 
-# Normalized text has no control characters, so they can be the marks. ctok's own take three bytes each, which makes
+# Normalized text has none of U+0001 to U+0008, so they can be the marks. ctok's own take three bytes each, which makes
 # the vocabulary half as large again in memory, and every text slower to search.
 BOW, EOW, SHIFT, CAPS = "\x01", "\x02", "\x03", "\x04"
 OWN_MARKS = {constants.BOW_G: BOW, constants.EOW_G: EOW, constants.SHIFT_G: SHIFT, constants.CAPS_G: CAPS}

@@ -42,8 +42,8 @@ class Tiler:
         pieces = {parse_marked(piece).translate(marks) for group in file.tokens.values() for piece in group}
         pieces.update(contraction + EOW for contraction in file.tokens["contractions"])
         self._marker = Marker(settings.allcaps_min, settings.frame_bow, pieces)
-        # Whole words would be more than half of the model's memory.
-        pieces = pieces - self._marker.whole_words | {WHOLE_WORD, ANY_LETTERS}
+        # Whole words would be more than half of the model's memory. `ANY_LETTERS` is a piece so that it is not spelled.
+        pieces = (pieces - self._marker.whole_words) | {WHOLE_WORD, ANY_LETTERS}
 
         self._alphabet = frozenset("".join(pieces))
         self._without_piece = re.compile(f"[^{re.escape(''.join(piece for piece in pieces if len(piece) == 1))}]")
