@@ -74,6 +74,7 @@ class Gateway(ThreadingHTTPServer):
         self._parts_seen: set[int] = set()
         self._cached: list[str] = []
         self._has_delegated = False
+        self._errand_done = threading.Event()
 
     @property
     def saw_every_part(self) -> bool:
@@ -107,6 +108,8 @@ class Gateway(ThreadingHTTPServer):
             call, answer = call._replace(kind="summary"), answer._replace(text=_SUMMARY)
         elif shell and any(_ERRAND in text for text in asked):
             call, answer = call._replace(kind="subagent"), _run_errand(answer, shell, tools, "".join(texts))
+            if _ERRAND_COMMAND in "".join(texts):
+                self._errand_done.set()
         elif shell:
             call = call._replace(kind="step", broke_cache=shared is not None and not call.refused)
         if not call.refused:
@@ -120,6 +123,8 @@ class Gateway(ThreadingHTTPServer):
         if self.task.delegates and not self._has_delegated:
             self._has_delegated = True
             return answer._replace(call=next(call for tool, call in _DELEGATIONS.items() if tool in tools))
+        if self._has_delegated:  # Codex goes on beside its subagent, and could otherwise end before it
+            self._errand_done.wait(30)
         number = self._parts_asked_for
         if number == self.task.parts:
             return answer._replace(text=DONE)

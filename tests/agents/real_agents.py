@@ -165,7 +165,8 @@ def test_a_session_that_was_proxied_and_then_imported_counts_once(set_up, name):
     proxied = conversations(home)
     assert any(each.parent for each in proxied) == (name in WITH_SESSION_HEADERS)
 
-    assert "Read 6 calls: 6 already known." in import_logs(home)
+    calls = sum(call.kind != "other" for call in home.gateway.calls)
+    assert f"Read {calls} calls: {calls} already known." in import_logs(home)
 
     assert [(each.id, each.turn_count) for each in conversations(home)] == [(e.id, e.turn_count) for e in proxied]
     assert max(conversations(home), key=lambda each: each.turn_count).project == "project"
