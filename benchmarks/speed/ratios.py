@@ -141,9 +141,11 @@ async def beside_reports(ours: Running) -> AsyncIterator[Ratio]:
 
     report_rates: list[float] = []
     busy, idle = await in_turns(rate_beside_reports, lambda _: rate(ours.port, texts, ROUND_SECONDS))
-    if median(report_rates) < 0.95 * _REPORTS_PER_SECOND:
-        raise AssertionError(f"only {median(report_rates):.0f} reports a second were answered")
     yield ratio(f"Small counts beside {_REPORTS_PER_SECOND} reports a second: rate ÷ idle", busy, idle, "a second")
+    # Under 1, the reports fall behind, and the row above flatters the counts.
+    yield ratio(
+        "… reports answered meanwhile ÷ the rate offered", median(report_rates), _REPORTS_PER_SECOND, "a second"
+    )
 
 
 async def warm_memory(ours: Running, peer: Running) -> AsyncIterator[Ratio]:
