@@ -23,9 +23,6 @@ class Prior(Struct, frozen=True):
     tools_error: float  # typical relative error of the tool-schema estimate
     framing_error: float  # typical error of one request's markup, in tokens
 
-    def weigh(self, counts: Mapping[str, float]) -> float:
-        return sum(self.weights.get(name, 0.0) * count for name, count in counts.items())
-
 
 class Adjustment(Struct, frozen=True, omit_defaults=True):
     """What recordings add to the published weights within one scope, and the error that is left there."""

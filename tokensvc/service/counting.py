@@ -183,7 +183,7 @@ def _rounded(sizes: list[float]) -> list[int]:
 def _excess_of_other_readings(profile: Profile, prompt: Prompt, raw: int) -> int:
     """How much more the prompt is under the dearest way in which the gateway may count it."""
     sizes = [
-        other.prior(prompt.format).weigh(add_counts({}, measure(prompt, other).blocks))
+        weigh(add_counts({}, measure(prompt, other).blocks), other.prior(prompt.format).weights)
         for other in profile.other_readings
     ]
     return round(max([raw, *sizes])) - raw
